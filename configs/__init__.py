@@ -1,0 +1,1 @@
+"""Packaged YAML: shared defaults, one file per dataset, and each trainer's recipe."""

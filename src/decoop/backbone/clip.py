@@ -1,0 +1,108 @@
+"""A frozen CLIP: one object that turns images and text into unit features."""
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import open_clip
+import torch
+import xxhash
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from decoop.backbone import names, text_tower
+from decoop.backbone.image_tower import ImageTower
+from decoop.backbone.text_tower import TextTower
+from decoop.errors import DecoopError
+from decoop.files import digest
+
+
+class Backbone:
+    def __init__(self, name: str, model: Any, tokenizer: Any, dtype: torch.dtype = torch.float32) -> None:
+        self.name, self.tokenizer, self.dtype = name, tokenizer, dtype
+        self.model = model.eval().requires_grad_(False)
+        self.device: torch.device = model.logit_scale.device
+        self.logit_scale = float(model.logit_scale.exp())
+        self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the weights and the activation, whatever name or file they came from."""
+        hasher = xxhash.xxh3_64()
+        for _, weight in sorted(self.model.state_dict().items()):
+            hasher.update(weight.cpu().contiguous().numpy().data)
+        has_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in self.model.modules())
+        return digest([hasher.hexdigest(), has_quick_gelu])
+
+    @cached_property
+    def images(self) -> ImageTower:
+        return ImageTower(self.model, self.dtype)
+
+    @cached_property
+    def text(self) -> TextTower:
+        if reason := text_tower.obstacle(self.model, self.tokenizer):
+            raise DecoopError(
+                f"Prompts cannot be tuned on {self.name}: {reason}. SoftDePt and the zero-shot trainers work "
+                "with any backbone."
+            )
+        return TextTower(self.model, self.tokenizer, self.dtype)
+
+    @cached_property
+    def dim(self) -> int:
+        return self.encode_names("{}", ["photo"]).shape[1]
+
+    @torch.no_grad()
+    def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
+        """Unit features [classes, dim] of each name written into `template`."""
+        texts = [template.replace("{}", spoken(name)) for name in classnames]
+        if text_tower.obstacle(self.model, self.tokenizer) is None:
+            return self.text(self.text.pack([self.text.tokenize(text) for text in texts], classnames))[0]
+        limit = self.tokenizer.context_length
+        # With room for more tokens than it has bytes, a text is whole; the rest is one padding token.
+        for text, name in zip(texts, classnames, strict=True):
+            whole = self.tokenizer([text], context_length=2 * len(text.encode()) + limit)[0]
+            text_tower.check_length(name, int((whole != whole[-1]).sum()), limit)
+        batches = self.tokenizer(texts).to(self.device).split(64)
+        return torch.cat([self.model.encode_text(batch, normalize=True) for batch in batches])
+
+
+def spoken(classname: str) -> str:
+    """A class name as it stands in a prompt."""
+    return classname.replace("_", " ")
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+class _SkipRandomInit(TorchFunctionMode):
+    """Drawing random weights takes longer than loading the real ones over them."""
+
+    SKIPPED = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self.SKIPPED:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
+    return _load(names.portable(name), device or best_device(), dtype)
+
+
+@functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
+def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
+    model_name, weights = names.resolve(name)
+    try:
+        with _SkipRandomInit():
+            model = open_clip.create_model(model_name, weights, require_pretrained=True)
+        tokenizer = open_clip.get_tokenizer(model_name)
+    except Exception as error:  # open_clip passes on whatever its hub client and file readers raise
+        raise DecoopError(
+            f"Cannot load the weights of {name}: {str(error)[:400]}\nWithout a network, copy the weights here "
+            "and name the backbone as MODEL:FILE, such as ViT-B/16:open_clip_model.safetensors."
+        ) from error
+    return Backbone(name, model.to(device), tokenizer, dtype)

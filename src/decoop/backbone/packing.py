@@ -1,0 +1,96 @@
+"""Token sequences packed as a prefix tree.
+
+The text tower is causal, so sequences that begin alike share those tokens' states exactly. Each
+distinct prefix becomes one row, and no row is padding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# A token is a vocabulary id, or `~slot` (negative) for the learned vector with that number.
+Tokens = tuple[int, ...]
+
+# Attention is dense within a bin of this many rows beyond the longest sequence. Smaller bins repeat the
+# shared prefix more often; larger ones spend more on pairs that the mask removes.
+BIN_SLACK = 32
+
+
+@dataclass(frozen=True)
+class Tree:
+    tokens: Tensor  # [rows]
+    positions: Tensor  # [rows]
+    bins: Tensor  # [bins, length], rows that attend together; a bin holds all ancestors of its rows
+    mask: Tensor  # [bins, 1, length, length], 0 where a row may see another, else -inf
+    homes: Tensor  # [rows], where in the flattened bins each row's output is read
+    ends: Tensor  # [sequences], the row of each last token
+
+
+@dataclass(frozen=True)
+class Packing:
+    trees: list[Tree]
+    order: Tensor  # [sequences], each sequence's place among the trees' outputs
+
+    @property
+    def rows(self) -> int:
+        return sum(len(tree.tokens) for tree in self.trees)
+
+
+class _TreeBuilder:
+    """Takes sequences in sorted order, so that rows are numbered depth first."""
+
+    def __init__(self, bin_size: int) -> None:
+        self.bin_size = bin_size
+        self.children: dict[tuple[int, int], int] = {}  # (parent row, token) -> row
+        self.positions: list[int] = []
+        self.last_descendant: dict[int, int] = {}
+        self.bins: list[set[int]] = [set()]
+        self.ends: list[int] = []
+
+    def add(self, sequence: Tokens) -> None:
+        row, path = -1, []
+        for position, token in enumerate(sequence):
+            row = self.children.setdefault((row, token), len(self.children))
+            if row == len(self.positions):
+                self.positions.append(position)
+            path.append(row)
+        self.last_descendant.update(dict.fromkeys(path, row))
+        self.ends.append(row)
+        if len(self.bins[-1].union(path)) > self.bin_size:
+            self.bins.append(set())
+        self.bins[-1].update(path)
+
+    def build(self, device: torch.device) -> Tree:
+        length = max(map(len, self.bins))
+        padded = [sorted(rows) + [-1] * (length - len(rows)) for rows in self.bins]
+        homes = {row: place for place, row in enumerate(row for rows in padded for row in rows)}
+        bins = torch.tensor(padded)
+        real, bins = bins >= 0, bins.clamp(min=0)
+        rows = range(len(self.positions))
+        last = torch.tensor([self.last_descendant[row] for row in rows])
+        # In depth-first order, a row's descendants are the rows from itself to its last descendant.
+        query, key = bins[:, :, None], bins[:, None, :]
+        visible = (key <= query) & (query <= last[key]) & real[:, None, :]
+        return Tree(
+            tokens=torch.tensor([token for _, token in self.children], device=device),
+            positions=torch.tensor(self.positions, device=device),
+            bins=bins.to(device),
+            mask=torch.where(visible, 0.0, -torch.inf)[:, None].to(device),
+            homes=torch.tensor([homes[row] for row in rows], device=device),
+            ends=torch.tensor(self.ends, device=device),
+        )
+
+
+def pack(sequences: Sequence[Tokens], *, rows_per_tree: int, device: torch.device) -> Packing:
+    """Trees of about `rows_per_tree` rows each, which bounds the memory of one pass."""
+    bin_size = max(map(len, sequences)) + BIN_SLACK
+    places = {sequence: place for place, sequence in enumerate(sorted(set(sequences)))}
+    builders = [_TreeBuilder(bin_size)]
+    for sequence in places:
+        if len(builders[-1].positions) >= rows_per_tree:
+            builders.append(_TreeBuilder(bin_size))
+        builders[-1].add(sequence)
+    order = torch.tensor([places[sequence] for sequence in sequences], device=device)
+    return Packing([builder.build(device) for builder in builders], order)

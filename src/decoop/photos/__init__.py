@@ -1,0 +1,1 @@
+"""Images, labels and names as people keep them, and what `predict` writes for people."""
