@@ -1,54 +1,89 @@
-"""SoftDePt: DePt with closed-form parts and a soft gate."""
+"""SoftDePt: DePt with closed-form parts and a soft gate.
+
+Every class, base or new, gets a logit that is a weighted sum of the same few terms: what its name says of the
+image, and how near the image is to the class's mean, which for a new class is predicted from the name. One
+softmax over all classes then factors as in DePt, P(y | x) = P(group | x) P(y | group, x), and its mass on the
+base classes is the gate. The weights are learned by letting base classes play new ones.
+
+The work is a few small matrix products, so all of it runs on the CPU, whatever the backbone's device.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from decoop.backbone.clip import Backbone
-from decoop.methods.base import Classes, Method, Prediction, Scorer, Shots, without_detector
+from decoop.methods.base import Classes, Method, Prediction, Scorer, Shots
+from decoop.methods.softdept_batch import refine
+from decoop.methods.softdept_episodes import fit_weights, rehearse
+from decoop.methods.softdept_evidence import Evidence, Summary
 
-SHRINKAGE = 0.7
-DISCRIMINANT_WEIGHT = 0.15
+# The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
+PRIOR = (0.88, 8.35, -0.33, -2.71, -0.69, 18.36, 2.88, -5.44)
 
 
 @dataclass(frozen=True)
 class SoftDePt(Method):
     template: str
     transductive: bool
-    weights: Tensor  # [base, dim]
-    biases: Tensor  # [base]
+    base: Summary
+    weights: Tensor  # [terms]
 
     @property
     def needs_whole_batch(self) -> bool:
         return self.transductive
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
-        texts = clip.logit_scale * clip.encode_names(self.template, classes.names)
+        base = self.base.cpu()
+        new_texts = _encode(clip, self.template, classes.new) if classes.new else base.texts[:0]
+        evidence = Evidence(base, new_texts, clip.logit_scale)
+        # Base classes that are not on offer still help to describe the new ones.
+        offered = slice(0 if classes.base else evidence.num_base, None)
+        counts = functional.pad(base.counts, (0, len(new_texts)))
         num_base = len(classes.base)
 
         def score(features: Tensor) -> Prediction:
-            logits = features @ texts.T
-            if num_base == 0:
-                return without_detector(logits, 0)
-            zero_shot = logits.log_softmax(dim=1)
-            log_gate = zero_shot[:, :num_base].logsumexp(dim=1, keepdim=True)
-            head = (logits[:, :num_base] + features @ self.weights.T + self.biases).log_softmax(dim=1)
-            log_probs = torch.cat([log_gate + head, zero_shot[:, num_base:]], dim=1)
-            return Prediction(log_probs, log_gate[:, 0].exp().clamp(max=1))
+            images = features.float().cpu()
+            log_probs = evidence.terms(images).logits(self.weights)[:, offered].log_softmax(dim=1)
+            if self.transductive:
+                anchors = evidence.means[offered]
+                log_probs = refine(log_probs, images - evidence.centre, anchors, counts[offered], base)
+            log_odds = log_probs[:, :num_base].logsumexp(dim=1) - log_probs[:, num_base:].logsumexp(dim=1)
+            return Prediction(log_probs.to(features.device), log_odds.sigmoid().to(features.device))
 
         return score
 
 
 def fit(
-    clip: Backbone, shots: Shots, classes: Classes, *, template: str, transductive: bool, seed: int
+    clip: Backbone,
+    shots: Shots,
+    classes: Classes,
+    *,
+    template: str,
+    transductive: bool,
+    seed: int,
+    prior: tuple[float, ...] = PRIOR,
 ) -> SoftDePt:
-    features, labels = shots.features, shots.labels
-    means = torch.stack([features[labels == label].mean(dim=0) for label in range(len(classes.base))])
-    residuals = features - means[labels]
-    covariance = residuals.T @ residuals / len(features)
-    identity = torch.eye(features.shape[1], device=features.device)
-    variance = covariance.diagonal().mean().clamp(min=1e-4)
-    weights = torch.linalg.solve((1 - SHRINKAGE) * covariance + SHRINKAGE * variance * identity, means.T).T
-    weights = DISCRIMINANT_WEIGHT * weights.contiguous()
-    return SoftDePt(template, transductive, weights, -(weights * means).sum(dim=1) / 2)
+    features, labels = _distinct(shots.features.float().cpu(), shots.labels.cpu())
+    texts = _encode(clip, template, classes.base)
+    episodes = rehearse(features, labels, texts, clip.logit_scale, seed)
+    mean = torch.tensor(prior)
+    weights = fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
+    return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights)
+
+
+def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
+    return clip.encode_names(template, names).float().cpu()
+
+
+def _distinct(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Drop copies within a class. Withheld, a copy would be recognised by its twin, not by its class."""
+    keep = torch.ones_like(labels, dtype=torch.bool)
+    for rows in labels.argsort(stable=True).split(labels.bincount().tolist()):
+        members = features[rows]
+        for start in range(0, len(rows), 1024):
+            to_earlier = (members[start : start + 1024] @ members.T).tril(diagonal=start - 1)
+            keep[rows[start : start + 1024]] = to_earlier.amax(dim=1) < 1 - 1e-5
+    return features[keep], labels[keep]
