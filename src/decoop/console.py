@@ -4,14 +4,29 @@ import contextlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from tqdm import tqdm
+
+NOTICE = logging.INFO + 5  # a sweep shows these lines, and leaves the rest to each run's log file
 
 log = logging.getLogger("decoop")
 log.setLevel(logging.INFO)
 # open_clip configures the root logger as a side effect, which would print each line twice.
 log.propagate = False
+
+
+class Console(logging.Handler):
+    """Prints to whatever stdout or stderr is at the time, since Dassl replaces stdout, and above any bar."""
+
+    def __init__(self, stream: Literal["stdout", "stderr"], level: int = logging.INFO) -> None:
+        super().__init__(level)
+        self.stream = stream
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = getattr(sys, self.stream)
+        with tqdm.external_write_mode():
+            print(record.getMessage(), file=stream, flush=True)
 
 
 @contextlib.contextmanager

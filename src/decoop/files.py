@@ -1,4 +1,4 @@
-"""Writing that a kill or a full disk cannot leave half done, and content digests."""
+"""Reading text, writing that a kill or a full disk cannot leave half done, and content digests."""
 
 import json
 import os
@@ -9,9 +9,30 @@ from typing import Any
 import platformdirs
 import xxhash
 
+from decoop.errors import DecoopError
+
 
 def cache_root() -> Path:
     return Path(os.environ.get("DECOOP_CACHE") or platformdirs.user_cache_dir("decoop")).expanduser()
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise DecoopError(f'{path} is not UTF-8 text. Save it as UTF-8; in Excel that is "CSV UTF-8".')
+    return text
+
+
+def check_writable(path: Path, *endings: str) -> None:
+    """Before long work, so that it does not end with nowhere to go."""
+    if path.is_dir() or (endings and path.suffix.lower() not in endings):
+        raise DecoopError(f"{path} should name a file{' that ends in ' if endings else ''}{' or '.join(endings)}.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise DecoopError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -28,6 +28,14 @@ def open_header(path: str | os.PathLike[str]) -> Image.Image:
     return Image.open(path, formats=FORMATS)
 
 
+def looks_like_image(path: Path) -> bool:
+    try:
+        with open_header(path):
+            return True
+    except Exception as error:  # one that is too large or cut short is still an image, to be reported
+        return not isinstance(error, UnidentifiedImageError)
+
+
 def read_image(source: ImageSource, *, as_displayed: bool) -> Image.Image:
     """An RGB image, or a `DecoopError` with the reason.
 

@@ -1,1 +1,1 @@
-"""CLIP: loading, the image tower, the prompt text tower and the embedding cache."""
+"""Loading CLIP, its two towers, and the embedding cache."""

@@ -24,9 +24,7 @@ class View:
         return ImageOps.mirror(image) if self.flip and chance.random() < 0.5 else image
 
 
-def _random_box(
-    size: tuple[int, int], scale: tuple[float, float], chance: random.Random
-) -> tuple[int, int, int, int]:
+def _random_box(size: tuple[int, int], scale: tuple[float, float], chance: random.Random) -> tuple[int, int, int, int]:
     """Distributed as torchvision's RandomResizedCrop: ten tries, then the centre."""
     full_width, full_height = size
     for _ in range(10):
@@ -37,6 +35,6 @@ def _random_box(
             left, top = chance.randint(0, full_width - width), chance.randint(0, full_height - height)
             break
     else:
-        width, height = min(full_width, round(full_height * 4 / 3)), min(full_height, round(full_width * 4 / 3))
+        width, height = (min(full_width, round(full_height * 4 / 3)), min(full_height, round(full_width * 4 / 3)))
         left, top = (full_width - width) // 2, (full_height - height) // 2
     return left, top, left + width, top + height

@@ -41,9 +41,9 @@ class Backbone:
 
     @cached_property
     def text(self) -> TextTower:
-        if reason := text_tower.obstacle(self.model, self.tokenizer):
+        if self.obstacle:
             raise DecoopError(
-                f"Prompts cannot be tuned on {self.name}: {reason}. SoftDePt and the zero-shot trainers work "
+                f"Prompts cannot be tuned on {self.name}: {self.obstacle}. SoftDePt and the zero-shot trainers work "
                 "with any backbone."
             )
         return TextTower(self.model, self.tokenizer, self.dtype)
@@ -52,19 +52,34 @@ class Backbone:
     def dim(self) -> int:
         return self.encode_names("{}", ["photo"]).shape[1]
 
+    @cached_property
+    def obstacle(self) -> str | None:
+        return text_tower.obstacle(self.model, self.tokenizer)
+
+    def check_names(self, template: str, classnames: Sequence[str]) -> None:
+        """Refuses a name that would not fit the text tower."""
+        limit = self.tokenizer.context_length
+        for name in classnames:
+            text = _written(template, name)
+            if len(text.encode()) + 2 <= limit:  # a token is at least a byte
+                continue
+            # With room to spare the text is whole, and the rest is one padding token.
+            whole = self.tokenizer([text], context_length=2 * len(text.encode()) + limit)[0]
+            text_tower.check_length(name, int((whole != whole[-1]).sum()), limit)
+
     @torch.no_grad()
     def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
         """Unit features [classes, dim] of each name written into `template`."""
-        texts = [template.replace("{}", spoken(name)) for name in classnames]
-        if text_tower.obstacle(self.model, self.tokenizer) is None:
+        texts = [_written(template, name) for name in classnames]
+        if self.obstacle is None:
             return self.text(self.text.pack([self.text.tokenize(text) for text in texts], classnames))[0]
-        limit = self.tokenizer.context_length
-        # With room for more tokens than it has bytes, a text is whole; the rest is one padding token.
-        for text, name in zip(texts, classnames, strict=True):
-            whole = self.tokenizer([text], context_length=2 * len(text.encode()) + limit)[0]
-            text_tower.check_length(name, int((whole != whole[-1]).sum()), limit)
+        self.check_names(template, classnames)
         batches = self.tokenizer(texts).to(self.device).split(64)
         return torch.cat([self.model.encode_text(batch, normalize=True) for batch in batches])
+
+
+def _written(template: str, classname: str) -> str:
+    return template.replace("{}", spoken(classname))
 
 
 def spoken(classname: str) -> str:

@@ -45,3 +45,10 @@ def portable(name: str) -> str:
     if weights and Path(weights).is_file():
         return f"{name.partition(':')[0]}:{Path(weights).resolve()}"
     return name
+
+
+def may_be_same(first: str, second: str) -> bool:
+    """Whether two names can mean the same weights. A weights file is taken at its user's word."""
+    (model, weights), (other_model, other_weights) = (resolve(portable(name)) for name in (first, second))
+    has_file = any(name and Path(name).is_file() for name in (weights, other_weights))
+    return model == other_model and (weights == other_weights or has_file)

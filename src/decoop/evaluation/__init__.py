@@ -1,1 +1,1 @@
-"""Metrics, run records, tables and figures. Nothing here imports torch."""
+"""Metrics, run records, tables and figures."""

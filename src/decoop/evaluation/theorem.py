@@ -1,0 +1,31 @@
+"""Theorem 2.1 of the DeCoOp paper, measured. All terms but α are mean cross-entropies, in nats."""
+
+import numpy as np
+
+TERMS = ("alpha", "epsilon", "delta", "Delta", "zero_shot_bound", "zero_shot_loss", "dept_bound", "dept_loss")
+
+
+def measure(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_base: int) -> dict[str, float]:
+    """From each model's log-probabilities [images, classes]. Empty unless both groups have images."""
+    is_base = labels < num_base
+    if is_base.all() or not is_base.any():
+        return {}
+    detection, zero_shot_part = _split_loss(zero_shot, labels, num_base)
+    _, tuned_part = _split_loss(tuned, labels, num_base)
+    # The smallest constants for which the theorem's assumptions hold on this test set.
+    alpha, epsilon = is_base.mean(), detection.mean()
+    delta = max(zero_shot_part[is_base].mean(), zero_shot_part[~is_base].mean())
+    gain = delta - tuned_part[is_base].mean()
+    zero_shot_loss = epsilon + zero_shot_part.mean()
+    # The theorem's DePt is the product P_ZS(group) P(y | group), with the tuned model inside the base group.
+    dept_loss = epsilon + np.where(is_base, tuned_part, zero_shot_part).mean()
+    bound = epsilon + delta
+    values = (alpha, epsilon, delta, gain, bound, zero_shot_loss, bound - alpha * gain, dept_loss)
+    return dict(zip(TERMS, map(float, values), strict=True))
+
+
+def _split_loss(log_probs: np.ndarray, labels: np.ndarray, num_base: int) -> tuple[np.ndarray, np.ndarray]:
+    """-log P(true group) and -log P(label | true group), for each image."""
+    base, new = (np.logaddexp.reduce(columns, axis=1) for columns in np.split(log_probs, [num_base], axis=1))
+    group = np.where(labels < num_base, base, new).astype(float)
+    return -group, group - log_probs[np.arange(len(labels)), labels]

@@ -1,0 +1,73 @@
+"""Learned prompts: context vectors around a class name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from decoop.backbone.clip import Backbone, spoken
+from decoop.backbone.packing import Tokens
+
+INIT_STD = 0.02
+
+
+@dataclass(frozen=True)
+class ContextStart:
+    """`words` if there are any, which are `length` tokens; otherwise `length` random vectors."""
+
+    length: int
+    words: str = ""
+
+    @property
+    def template(self) -> str:
+        """A text as long as the prompt, to check names against the limit."""
+        return "x " * self.length + "{}."
+
+    def draw(self, clip: Backbone, generator: torch.Generator, count: int = 1) -> Tensor:
+        """[count, length, width]."""
+        if self.words:
+            return clip.text.embed(self.words).repeat(count, 1, 1)
+        shape = (count, self.length, clip.text.width)
+        return (INIT_STD * torch.randn(shape, generator=generator)).to(clip.device)
+
+
+class Prompts:
+    """Every name behind every context."""
+
+    def __init__(self, clip: Backbone, names: Sequence[str], length: int, position: str = "end") -> None:
+        self.clip = clip
+        self.packing = clip.text.pack([_body(clip, name, range(length), position) for name in names], names)
+
+    def __call__(self, contexts: Tensor) -> Tensor:
+        """[contexts, length, width] -> unit features [contexts, names, dim]."""
+        return self.clip.text(self.packing, contexts)
+
+    def weights(self, contexts: Tensor) -> Tensor:
+        """[contexts, dim, names]: image features times these are logits."""
+        return self.clip.logit_scale * self(contexts).mT
+
+
+class PairedPrompts:
+    """Each name behind one context only: `names[i]` behind context number `owners[i]`."""
+
+    def __init__(self, clip: Backbone, names: Sequence[str], owners: Sequence[int], length: int) -> None:
+        self.clip = clip
+        slots = (range(owner * length, (owner + 1) * length) for owner in owners)
+        bodies = [_body(clip, name, own, "end") for name, own in zip(names, slots, strict=True)]
+        self.packing = clip.text.pack(bodies, names)
+
+    def __call__(self, contexts: Tensor) -> Tensor:
+        """[contexts, length, width] -> unit features [names, dim]."""
+        return self.clip.text(self.packing, contexts.flatten(0, 1)[None])[0]
+
+
+def _body(clip: Backbone, name: str, slots: range, position: str) -> Tokens:
+    """The tokens between start and end. The name is tokenized with its full stop, as CoOp does."""
+    context = tuple(~slot for slot in slots)
+    tokens = clip.text.tokenize(spoken(name) + ".")
+    if position == "end":
+        return context + tokens
+    name_length = len(clip.text.tokenize(spoken(name)))
+    before = len(context) // 2 if position == "middle" else 0
+    return context[:before] + tokens[:name_length] + context[before:] + tokens[name_length:]

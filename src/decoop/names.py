@@ -1,0 +1,42 @@
+"""Class names: when two are the same, and how many there may be."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from decoop.errors import DecoopError
+
+MAX_CLASSES = 50_000
+LISTED = 12
+
+
+def tidy(name: str) -> str:
+    """Without what nobody sees: spare spaces, and macOS's way of writing accents."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def name_key(name: str) -> str:
+    """Equal for names that CLIP reads alike."""
+    return tidy(name.replace("_", " ")).casefold()
+
+
+def refuse_near_twins(names: Iterable[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if not name_key(name):
+            raise DecoopError(f"{name!r} is not a class name: it is blank.")
+        if (first := spellings.setdefault(name_key(name), name)) != name:
+            raise DecoopError(
+                f"The classes {first!r} and {name!r} differ only in case or spacing, which CLIP cannot see. If "
+                "they are one class, spell them alike; if not, rename one."
+            )
+
+
+def check_class_count(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise DecoopError(f"{count:,} classes are over the limit of {MAX_CLASSES:,}.")
+
+
+def listing(items: Sequence[object]) -> str:
+    """For a message: the first few, and how many more."""
+    more = f" and {len(items) - LISTED} more" if len(items) > LISTED else ""
+    return ", ".join(map(str, items[:LISTED])) + more
