@@ -1,1 +1,5 @@
-"""Packaged YAML: shared defaults, one file per dataset, and each trainer's recipe."""
+"""The packaged YAML files."""
+
+from pathlib import Path
+
+CONFIGS = Path(__file__).parent

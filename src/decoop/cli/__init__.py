@@ -1,1 +1,1 @@
-"""The `decoop` command. Subcommands import their work when they run, so that `--help` is instant."""
+"""The command line. A command imports torch only when it runs, so that --help and reports are quick."""

@@ -1,1 +1,1 @@
-"""Images, labels and names as people keep them, and what `predict` writes for people."""
+"""The user's own images: finding them, their labels, and showing what was predicted."""

@@ -1,1 +1,1 @@
-"""What every run needs: its config, its folder, its checkpoints and its model file."""
+"""From a config to a run folder: keys, checkpoints, model files and sweeps."""

@@ -1,0 +1,3 @@
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"

@@ -1,0 +1,39 @@
+"""Finding every fault of a dataset at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from decoop.console import progress
+from decoop.datasets.base import Dataset
+from decoop.datasets.embeddings import OpenWorldEmbeddings
+from decoop.errors import DecoopError
+from decoop.images import read_image
+
+IMAGES_PER_ROUND = 1024
+
+
+def find_faults(dataset: Dataset) -> list[str]:
+    splits = dataset.splits
+    in_both = {path for path, _ in splits.train} & {path for path, _ in splits.test}
+    faults = [f"{splits.images / path}: in both the train and the test split" for path in sorted(in_both)]
+    tested = {label for _, label in splits.test}
+    faults += [f"class {name!r}: no test image" for label, name in enumerate(splits.classnames) if label not in tested]
+    if isinstance(dataset, OpenWorldEmbeddings):
+        return faults
+    trained = {label for _, label in splits.train}
+    expected = range(len(splits.classnames)) if splits.base is None else splits.base
+    faults += [f"class {splits.classnames[label]!r}: no training image" for label in expected if label not in trained]
+
+    def fault_of(path: str) -> str | None:
+        try:
+            read_image(splits.images / path, as_displayed=dataset.as_displayed)
+        except DecoopError as error:
+            return f"{splits.images / path}: {error}"
+        return None
+
+    paths = dict.fromkeys(path for split in (splits.train, splits.val, splits.test) for path, _ in split)
+    remaining = iter(progress("Checking images", paths, unit="image"))
+    with ThreadPoolExecutor() as pool:
+        while batch := list(islice(remaining, IMAGES_PER_ROUND)):
+            faults += filter(None, pool.map(fault_of, batch))
+    return faults

@@ -1,0 +1,86 @@
+"""Readers for the benchmarks' files, as CoOp lays them out."""
+
+import json
+import os
+from pathlib import Path
+
+from decoop.datasets.base import Row, Splits
+from decoop.errors import DecoopError
+from decoop.files import read_text
+from decoop.names import listing
+from decoop.photos.folders import is_clutter
+
+SPLITS = ("train", "test", "val")
+
+
+def read_split_file(path: Path, images: Path) -> Splits:
+    """JSON with a list of [path, label, class name] for each split."""
+    try:
+        content = json.loads(path.read_bytes())
+        entries = [content["train"], content["test"], content.get("val", [])]
+        train, test, val = ([(_posix(image), int(label)) for image, label, _ in split] for split in entries)
+        named = {(int(label), str(name)) for split in entries for _, label, name in split}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DecoopError(
+            f"{path} is not a split file ({type(error).__name__}: {error}). It should be JSON with lists of "
+            '[path, label, class name] under "train" and "test".'
+        ) from error
+    names = dict(named)
+    if clashes := sorted({label for label, name in named if names[label] != name}):
+        raise DecoopError(f"{path} gives more than one name to the label(s) {listing(clashes)}.")
+    if not names or set(names) != set(range(len(names))):
+        raise DecoopError(f"The labels in {path} must run from 0 without gaps.")
+    return Splits(images, [names[label] for label in range(len(names))], train, test, val)
+
+
+def read_aircraft(variants: Path, images: Path) -> Splits:
+    names = _lines(variants)
+    labels = {name: label for label, name in enumerate(names)}
+
+    def rows(path: Path) -> list[Row]:
+        entries = _keyed_lines(path)
+        if unknown := sorted({name for _, name in entries} - labels.keys()):
+            raise DecoopError(f"{path} names variants that are not in {variants.name}: {listing(unknown)}.")
+        return [(f"{image}.jpg", labels[name]) for image, name in entries]
+
+    train, test, val = (rows(variants.with_name(f"images_variant_{split}.txt")) for split in SPLITS)
+    return Splits(images, names, train, test, val)
+
+
+def read_imagenet(classnames: Path, images: Path) -> Splits:
+    """Labels follow the sorted folders, and `val` is the test set."""
+    names = dict(_keyed_lines(classnames))
+    folders = sorted(entry.name for entry in _visible(images / "train") if entry.is_dir())
+    if unknown := [folder for folder in folders if folder not in names]:
+        raise DecoopError(f"{classnames} has no name for the folder(s) {listing(unknown)}.")
+    if missing := [folder for folder in folders if not (images / "val" / folder).is_dir()]:
+        raise DecoopError(f"{images / 'val'} needs a folder for each class, as train has. Missing: {listing(missing)}.")
+
+    def rows(split: str) -> list[Row]:
+        return [
+            (f"{split}/{folder}/{name}", label)
+            for label, folder in enumerate(folders)
+            for name in sorted(entry.name for entry in _visible(images / split / folder))
+        ]
+
+    return Splits(images, [names[folder] for folder in folders], rows("train"), rows("val"))
+
+
+def _posix(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    return [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+
+
+def _lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def _keyed_lines(path: Path) -> list[tuple[str, str]]:
+    """Lines of `ID name`."""
+    entries = [line.split(maxsplit=1) for line in _lines(path)]
+    if bad := [entry[0] for entry in entries if len(entry) < 2]:
+        raise DecoopError(f"{path} should hold lines of `ID name`, not {bad[0][:80]!r}.")
+    return [(key, name) for key, name in entries]

@@ -1,0 +1,47 @@
+"""decoop embed."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from decoop.cli import options
+from decoop.console import log
+from decoop.datasets.base import choose_base
+from decoop.datasets.embeddings import Embeddings
+from decoop.errors import DecoopError
+from decoop.running import keys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dataset", required=True, help=options.DATASET_HELP)
+    options.add_root(parser)
+    parser.add_argument("--backbone", help=options.BACKBONE_HELP)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.npz")
+    parser.add_argument("--shots", type=int, help="training images to keep of each base class (default: all)")
+    parser.add_argument("--train-split", choices=("train", "val"), default="train", help="where those come from")
+    options.add_pairs(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    typed = options.typed_keys(args, {"MODEL.BACKBONE.NAME": args.backbone, "DATASET.NUM_SHOTS": args.shots})
+    cfg = options.data_config(args.dataset, args.root, typed)
+    if typed.keys() & keys.TEST_KEYS:
+        raise DecoopError(
+            f"The file holds the whole test split. Give {' or '.join(keys.TEST_KEYS)} when you train on it."
+        )
+    from decoop.running.experiment import Experiment
+    from decoop.running.hosting import Host
+
+    experiment = Experiment(cfg, Host(cfg))
+    dataset, names = experiment.source.dataset, experiment.source.dataset.classnames
+    base = set(choose_base(cfg.DATASET, names, experiment.source.base))
+    rows = [row for row in getattr(dataset.splits, args.train_split) if row[1] in base]
+    if not rows:
+        raise DecoopError(f"{dataset.title} has no {args.train_split} images of its base classes.")
+    train = dataset.items(rows, cfg.DATASET.NUM_SHOTS, cfg.SEED)
+    items = [*train, *dataset.test]
+    features, labels = experiment.encode(items).numpy(), np.array([item.label for item in items])
+    splits = (array[part] for part in (slice(len(train)), slice(len(train), None)) for array in (features, labels))
+    Embeddings(experiment.clip.name, experiment.source.template, names, *splits).save(args.output)
+    log.info(f"Wrote {len(train)} training and {len(dataset.test)} test embeddings to {args.output}.")

@@ -1,0 +1,53 @@
+"""decoop fit."""
+
+import argparse
+from pathlib import Path
+
+from decoop.cli import options
+from decoop.console import log
+from decoop.errors import DecoopError
+from decoop.files import check_writable
+from decoop.photos.labelled import read_labelled
+from decoop.running.config import pairs
+from decoop.trainers import DEFAULT_TRAINER
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_labelled_images(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
+    options.add_new_names(parser)
+    parser.add_argument("--trainer", default=DEFAULT_TRAINER, help="default: %(default)s")
+    parser.add_argument("--backbone", help=options.BACKBONE_HELP)
+    parser.add_argument("--template", help="the text around a name (default: 'a photo of a {}.')")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-estimate", action="store_true", help="skip the accuracy estimate, which fits again")
+    options.add_set(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    new, images = options.new_names(args), read_labelled(args.images)
+    images.refuse_empty_classes(allowed=new)
+    check_writable(args.output)
+    if args.output.exists() and args.output.stat().st_size:
+        with args.output.open("rb") as file:
+            if b'"__metadata__"' not in file.read(64):
+                raise DecoopError(f"{args.output} exists and is not a decoop model. Choose another -o.")
+    from decoop.api import OpenWorldClassifier
+
+    choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed")}
+    classifier = OpenWorldClassifier(new, **choices, options=pairs(args.opts)).fit(images.paths, images.labels)
+    classifier.save(args.output)
+    classes = classifier.model_.classes
+    log.info(
+        f"Wrote {args.output}: {classifier.model_.trainer} on {len(images.paths)} images of {len(classes.base)} "
+        f"classes, and {len(classes.new)} more by name."
+    )
+    if args.no_estimate:
+        return
+    if estimate := classifier.estimate_accuracy(images.paths, images.labels):
+        print(
+            f"Accuracy on {estimate.images} held-out images of the classes that have images: "
+            f"{estimate.accuracy:.1f}% (zero-shot CLIP: {estimate.zero_shot:.1f}%)"
+        )
+    else:
+        log.info("No accuracy estimate: that needs a class with two different images.")

@@ -1,0 +1,90 @@
+"""Arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from decoop.datasets import DATASETS, dataset_class
+from decoop.photos.sheets import read_names
+from decoop.running.config import Config, Request, pairs, resolve
+from decoop.running.keys import Flat
+
+if TYPE_CHECKING:
+    from decoop.api import OpenWorldClassifier
+
+BACKBONE_HELP = "ViT-B/16 (the default), ViT-B/32, or an open_clip MODEL:TAG, MODEL:FILE, hf-hub:NAME or folder"
+DATASET_HELP = f"one of {', '.join(DATASETS)}"
+
+
+def add_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root", help="the folder that holds the benchmarks (default: data), or your own data")
+
+
+def add_pairs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config keys, such as DATASET.NUM_SHOTS 4")
+
+
+def add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        dest="opts",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY VALUE",
+        help="config keys, such as OPTIM.MAX_EPOCH 20",
+    )
+
+
+def add_labelled_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images", type=Path, metavar="FOLDER", help="a folder for each class, or a CSV of path and label"
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `decoop fit`, or a run folder")
+    add_new_names(parser)
+    parser.add_argument("--backbone", help="where the model's backbone is now, if it has moved")
+
+
+def load_classifier(args: argparse.Namespace) -> "OpenWorldClassifier":
+    new = new_names(args)
+    from decoop.api import OpenWorldClassifier
+
+    classifier = OpenWorldClassifier.load(args.model, args.backbone)
+    return classifier.add_classes(new) if new else classifier
+
+
+def add_new_names(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--new",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="classes without images; NAMES.txt is read as one name a line",
+    )
+    parser.add_argument("--new-file", type=Path, metavar="FILE", help="the same from a file of any name")
+
+
+def new_names(args: argparse.Namespace) -> list[str]:
+    names = read_names(args.new_file) if args.new_file else []
+    for given in args.new:
+        names += read_names(Path(given)) if given.lower().endswith((".txt", ".csv")) else [given]
+    return names
+
+
+def given(flags: Flat) -> Flat:
+    """The keys whose flags were used."""
+    return {key: value for key, value in flags.items() if value not in (None, "")}
+
+
+def data_config(dataset: str, root: str | None, typed: Flat) -> Config:
+    """For the commands that read a dataset and train nothing."""
+    flags = given({"TRAINER.NAME": "ZeroshotCLIP", "DATASET.NAME": dataset_class(dataset).name, "DATASET.ROOT": root})
+    return resolve(Request(typed={"DATASET.NUM_SHOTS": -1} | flags | typed))
+
+
+def typed_keys(args: argparse.Namespace, flags: Flat) -> Flat:
+    return given(flags) | pairs(args.opts)

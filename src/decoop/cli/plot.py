@@ -1,0 +1,39 @@
+"""decoop plot."""
+
+import argparse
+from pathlib import Path
+
+from decoop.cli.report import groups_in
+from decoop.console import log
+from decoop.errors import DecoopError
+
+FIGURE_HELP = (
+    "changes (the paper's Figure 2), scores (3), new-accuracy (4), roc (6), shots or ratio; may be repeated "
+    "(default: all that the runs allow)"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="searched for runs at any depth")
+    parser.add_argument("--figure", action="append", metavar="NAME", help=FIGURE_HELP)
+    parser.add_argument("-o", "--output", type=Path, default=Path("output/figures"), metavar="DIR")
+    parser.add_argument("--format", choices=("png", "pdf", "svg"), default="png")
+
+
+def run(args: argparse.Namespace) -> None:
+    groups = [group for group in groups_in(args.folders) if group.runs]
+    from decoop.evaluation.drawing import picture
+    from decoop.evaluation.figures import FIGURES, NothingToDraw
+
+    if unknown := set(args.figure or ()) - FIGURES.keys():
+        raise DecoopError(f"Unknown figure {unknown.pop()!r}. There are {', '.join(FIGURES)}.")
+    for name in args.figure or FIGURES:
+        path = args.output / f"{name}.{args.format}"
+        try:
+            with picture(path) as figure:
+                FIGURES[name](figure, groups)
+            print(path)
+        except NothingToDraw as reason:
+            if args.figure:
+                raise DecoopError(f"Cannot draw {name}: {reason}.") from None
+            log.info(f"Left out {name}: {reason}.")

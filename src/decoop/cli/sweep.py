@@ -1,0 +1,87 @@
+"""decoop sweep."""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from decoop.cli import options
+from decoop.console import NOTICE, Console
+from decoop.datasets import dataset_class
+from decoop.datasets.benchmark import Benchmark
+from decoop.errors import DecoopError
+from decoop.evaluation.groups import group_runs
+from decoop.evaluation.records import read_run
+from decoop.evaluation.tables import build_tables, render
+from decoop.names import listing
+from decoop.running import executors
+from decoop.running.sweep import Job, Outcome, by_dataset, plan
+
+CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.txt
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trainers", nargs="+", required=True, metavar="NAME")
+    parser.add_argument(
+        "--datasets", nargs="+", required=True, metavar="NAME", help="names, .npz files or folders of images"
+    )
+    parser.add_argument("--shots", nargs="+", type=int, default=[16], metavar="N", help="default: 16")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5], metavar="N", help="default: 1 to 5")
+    parser.add_argument(
+        "--base-ratios", nargs="+", type=float, default=[], metavar="RATIO", help="also test each model at these"
+    )
+    parser.add_argument("--cfg", default="", help="vit_b16 (the default), vit_b32, or a YAML file")
+    parser.add_argument("--backbone", help=options.BACKBONE_HELP)
+    options.add_root(parser)
+    parser.add_argument("--output", type=Path, default=Path("output"), metavar="DIR", help="default: output")
+    parser.add_argument("--download", action="store_true", help="fetch missing benchmarks first")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--gpus", nargs="+", type=int, metavar="N", help="one process on each of these GPUs")
+    where.add_argument(
+        "--slurm", nargs="*", metavar="OPTION=VALUE", help="submit job arrays, with sbatch options such as gpus=1"
+    )
+    options.add_set(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    typed = options.typed_keys(args, {"DATASET.ROOT": args.root, "MODEL.BACKBONE.NAME": args.backbone})
+    shared = {"output": args.output, "cfg": args.cfg, "typed": typed, "base_ratios": tuple(args.base_ratios)}
+    jobs = plan(args.trainers, args.datasets, args.shots, args.seeds, **shared)
+    failures: dict[str, list[Job]] = defaultdict(list)
+    ready = []
+    for own in by_dataset(jobs):
+        try:
+            _prepare(own[0], args.download)
+            ready += own
+        except DecoopError as error:
+            failures[str(error)] += own
+    outcomes = _execute(ready, args) if ready else []
+    for job, outcome in zip(ready, outcomes, strict=True):
+        if outcome.failure:
+            failures[outcome.failure].append(job)
+    # The folder of a failed job may hold a run with other settings, which is none of this sweep's.
+    runs = (read_run(folder) for outcome in outcomes if not outcome.failure for folder in outcome.folders)
+    if groups := group_runs(filter(None, runs), args.seeds):
+        print(render(build_tables(groups, ["summary"], with_paper=True), "github"), end="", flush=True)
+    for reason, failed in failures.items():
+        print(f"\nerror: {reason}\nFailed: {'; '.join(map(str, failed))}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _prepare(job: Job, may_download: bool) -> None:
+    cfg = job.config()
+    dataset, root = dataset_class(cfg.DATASET.NAME), Path(cfg.DATASET.ROOT).expanduser()
+    if may_download and issubclass(dataset, Benchmark) and dataset.missing(root):
+        from decoop.datasets.download import download
+
+        download(dataset, root)
+
+
+def _execute(jobs: list[Job], args: argparse.Namespace) -> list[Outcome]:
+    if args.gpus:
+        return executors.run_on_gpus(jobs, [str(gpu) for gpu in args.gpus])
+    if args.slurm is None:
+        return executors.run_here(jobs)
+    if malformed := [option for option in args.slurm if "=" not in option]:
+        raise DecoopError(f"--slurm takes sbatch options as OPTION=VALUE, not {listing(malformed)}.")
+    return executors.run_on_slurm(jobs, args.output / "slurm", dict(option.split("=", 1) for option in args.slurm))

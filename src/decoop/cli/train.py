@@ -1,0 +1,61 @@
+"""decoop train, which is also train.py."""
+
+import argparse
+
+from decoop.cli import options
+from decoop.configs import CONFIGS
+from decoop.console import Console
+from decoop.datasets import dataset_class
+from decoop.errors import DecoopError
+from decoop.running.config import WRAPPERS, Request, resolve
+from decoop.running.keys import read_yaml
+from decoop.trainers import TRAINERS, trainer_class
+
+CONSOLES = [Console("stdout")]  # as CoOp's train.py
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trainer", help=f"one of {', '.join(TRAINERS)}")
+    parser.add_argument("--dataset", help=options.DATASET_HELP)
+    options.add_root(parser)
+    parser.add_argument("--seed", type=int, help="default: 1")
+    parser.add_argument("--backbone", help=options.BACKBONE_HELP)
+    parser.add_argument("--dataset-config-file", metavar="YAML", help="in place of --dataset")
+    parser.add_argument("--config-file", metavar="YAML", help="default: the trainer's paper recipe")
+    parser.add_argument("--output-dir", metavar="DIR", help="default: a folder under output/")
+    parser.add_argument("--eval-only", action="store_true", help="test the model in --model-dir")
+    parser.add_argument("--model-dir", metavar="DIR", help="a finished run, a model file, or a run of CoOp's code")
+    parser.add_argument("--load-epoch", type=int, metavar="N", help="which of CoOp's checkpoints")
+    parser.add_argument("--no-train", action="store_true", help="only check the config, the data and the backbone")
+    parser.add_argument("--resume", metavar="DIR", help="continue that run; one in --output-dir continues by itself")
+    options.add_pairs(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    files = [args.dataset_config_file, args.config_file]
+    if args.dataset:
+        if args.dataset_config_file:
+            raise DecoopError("Give --dataset or --dataset-config-file, not both.")
+        files[0] = CONFIGS / "datasets" / f"{dataset_class(args.dataset).name}.yaml"
+    from_files = {key: value for path in files if path for key, value in read_yaml(path).items()}
+    flags = {
+        "TRAINER.NAME": args.trainer,
+        "DATASET.ROOT": args.root,
+        "SEED": args.seed,
+        "MODEL.BACKBONE.NAME": args.backbone,
+        "OUTPUT_DIR": args.output_dir,
+        "RESUME": args.resume,
+    }
+    cfg = resolve(Request(from_files, options.typed_keys(args, flags)))
+    dataset_class(cfg.DATASET.NAME)
+    only_test = args.eval_only or (args.model_dir and cfg.TRAINER.NAME in WRAPPERS)
+    if (args.model_dir or args.load_epoch is not None) and not only_test:
+        raise DecoopError("--model-dir and --load-epoch go with --eval-only. To continue training, use --resume.")
+    trainer = trainer_class(cfg.TRAINER.NAME)(cfg)
+    if only_test:
+        trainer.load_model(args.model_dir, epoch=args.load_epoch)
+        trainer.test()
+    elif args.no_train:
+        trainer.check(trainer.experiment.lesson)
+    else:
+        trainer.train()

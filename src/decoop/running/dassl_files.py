@@ -1,0 +1,66 @@
+"""Reading what a Dassl run leaves behind, without Dassl and without running any code from it."""
+
+import pickle
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor, optim
+
+from decoop.errors import DecoopError
+from decoop.running import keys
+
+
+def _plain_dict(*_: object) -> dict:
+    return {}
+
+
+# A warm-up scheduler's state holds a live scheduler, and that its optimiser. These only carry data.
+# Safe loading cannot fill a defaultdict, so a dict stands in.
+CHECKPOINT_TYPES: list[Any] = [
+    *(optim.lr_scheduler.CosineAnnealingLR, optim.lr_scheduler.StepLR, optim.lr_scheduler.MultiStepLR),
+    *(optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop),
+    *(dict, Counter, (_plain_dict, "collections.defaultdict")),
+]
+CLASS_BUFFERS = ("token_prefix", "token_suffix")  # they spell the training classes, and are not learned
+
+
+def find_checkpoint(folder: Path, epoch: int | None) -> Path:
+    """In one model's folder: that epoch's file, or else the best model if there is one, or else the last."""
+    found = {path.name.removeprefix("model.pth.tar-"): path for path in folder.glob("model.pth.tar-*")}
+    epochs = sorted(int(number) for number in found if number.isdigit())
+    if epoch is None and (best := folder / "model-best.pth.tar").is_file():
+        return best
+    if not epochs or (epoch is not None and epoch not in epochs):
+        raise DecoopError(f"No checkpoint of epoch {epoch or 'N'} in {folder}. It has the epochs {epochs}.")
+    return found[str(epochs[-1] if epoch is None else epoch)]
+
+
+def read_state(path: Path) -> dict[str, Tensor]:
+    allowed = torch.serialization.get_safe_globals()  # leaving the context removes what it was given
+    try:
+        with torch.serialization.safe_globals([kind for kind in CHECKPOINT_TYPES if kind not in allowed]):
+            return dict(torch.load(path, map_location="cpu", weights_only=True)["state_dict"])
+    except pickle.UnpicklingError as error:
+        culprit = re.search(r"GLOBAL (\S+)", str(error))
+        reason = f"it would run {culprit[1]}" if culprit else "it is damaged"
+        raise DecoopError(f"{path} cannot be loaded safely: {reason}.") from error
+    except (RuntimeError, EOFError, KeyError, TypeError, IndexError, OSError) as error:
+        raise DecoopError(f"{path} is damaged, or is not a Dassl checkpoint ({error!r:.200}).") from error
+
+
+def logged_config(run: Path) -> keys.Flat:
+    """The config that CoOp's train.py prints into log.txt, or nothing. A checkpoint itself has none."""
+    path = run / "log.txt"
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    dump = re.search(r"^\*\* Config \*\*\n\*+\n((?:(?: +|[A-Z_]+:).*\n)+)", text, re.MULTILINE)
+    if not dump:
+        return {}
+    # yacs prints text bare, so quote every value before reading it as YAML.
+    quoted = re.sub(
+        r"(?m)^( *\w+): (.*)$", lambda line: f"{line[1]}: '{line[2].replace(chr(39), chr(39) * 2)}'", dump[1]
+    )
+    return {key: keys.literal(value) for key, value in keys.flatten(yaml.safe_load(quoted)).items()}

@@ -1,0 +1,87 @@
+"""A run's folder: one process at a time, one set of settings, and the result last."""
+
+import contextlib
+import logging
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from decoop.console import logging_to
+from decoop.errors import DecoopError
+from decoop.evaluation import records
+from decoop.evaluation.records import Record, read_run
+from decoop.files import write_json
+
+CHECKPOINTS = "checkpoints"
+HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files
+PACKAGES = ("decoop", "torch", "torchvision", "open_clip_torch", "numpy", "pillow")
+
+
+class RunFolder:
+    def __init__(self, path: Path, record: Record) -> None:
+        """`record` says what the run is."""
+        self.path, self.record = path, {"decoop_format": records.FORMAT} | record
+        self.seconds: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[Record | None]:
+        """Gives the result, if this very run has finished here."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise DecoopError(f"Another process is running in {self.path}.") from None
+        with lock:
+            earlier = read_run(self.path)
+            if not earlier and any(self.path.glob("*/model*.pth.tar*")):
+                raise DecoopError(f"{self.path} holds another program's run. Choose another --output-dir.")
+            if earlier and (earlier.finished or self._holds_work()):
+                self.check_same(earlier, "Choose another output folder, or delete that one.")
+            yield earlier.record if earlier and earlier.finished else None
+
+    def check_same(self, other: records.Run, advice: str) -> None:
+        if changes := differences(other.record, self.record):
+            raise DecoopError(f"{other.folder} holds a run with other settings: {'; '.join(changes)}. {advice}")
+
+    @contextlib.contextmanager
+    def started(self, with_log: bool) -> Iterator[None]:
+        write_json(self.path / records.SETTINGS_FILE, self.record)
+        for leftover in self.path.glob(".*.part"):  # from a kill in mid-write
+            leftover.unlink()
+        handlers = [logging.FileHandler(self.path / records.LOG_FILE, encoding="utf-8")] if with_log else []
+        with logging_to(*handlers):
+            yield
+
+    @contextlib.contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = round(time.perf_counter() - start, 2)
+
+    def finish(self, outcome: Record) -> None:
+        versions = {package: version(package) for package in PACKAGES}
+        result = self.record | outcome | {"versions": versions, "seconds": self.seconds}
+        write_json(self.path / records.RESULT_FILE, result)
+        shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+
+    def _holds_work(self) -> bool:
+        return any((self.path / name).exists() for name in (CHECKPOINTS, HOST_MODEL, records.MODEL_FILE))
+
+
+def differences(old: Record, new: Record) -> list[str]:
+    before, after = ({key: run[key] for key in ("method", "dataset", "seed")} | run["settings"] for run in (old, new))
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    if changed:  # the data then differs too, as a rule, and that would only distract
+        return [f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed[:6]]
+    data = {"data": "the classes or the test images", "base_labels": "the base classes", "shots": "the training images"}
+    return [f"{what} have changed" for key, what in data.items() if old[key] != new[key]]
+
+
+def slug(text: str) -> str:
+    """For a folder's name: ViT-B/16 -> ViT_B16."""
+    return re.sub(r"[^\w.]+", "_", text.replace("/", "")).strip("_.")

@@ -1,0 +1,42 @@
+"""Rows as Markdown, LaTeX or CSV. Whatever a name holds, it stays text."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from tabulate import tabulate
+
+Rows = Sequence[Sequence[str]]
+LATEX_SYMBOLS = {"±": r"$\pm$", "α": r"$\alpha$", "ε": r"$\epsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$"}
+
+
+def printable(text: str) -> str:
+    """One line, with no control character that a terminal would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    # An underscore between letters starts no emphasis, so oxford_pets can stay as it is.
+    return re.sub(r"[\\|*`\[\]<>&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def markdown(header: Sequence[str], rows: Rows) -> str:
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (header, *rows))
+    return tabulate(rows, header, "github", disable_numparse=True)
+
+
+def latex(header: Sequence[str], rows: Rows) -> str:
+    header, *rows = ([printable(cell) for cell in row] for row in (header, *rows))
+    table = tabulate(rows, header, "latex_booktabs", disable_numparse=True)
+    # After a row's end, LaTeX would take a leading [ or * for an argument.
+    table = re.sub(r"(?m)^ ([\[*])", r" {}\1", table)
+    return table.translate(str.maketrans(LATEX_SYMBOLS | {"|": r"\textbar{}"}))
+
+
+def write_csv(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
+    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
+    csv.writer(stream, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell for cell in row]
+        for row in rows
+    )
