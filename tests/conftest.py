@@ -1,0 +1,81 @@
+import os
+from collections import namedtuple
+
+import pytest
+from hypothesis import settings
+
+from decoop.backbone.clip import load_backbone
+from decoop.cli.main import main
+from support import SHORT, write_eurosat, write_photos, write_tiny_clip
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+Finished = namedtuple("Finished", "status out err")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("DECOOP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The tiny CLIP's name."""
+    return write_tiny_clip(tmp_path_factory.mktemp("weights") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def other_tiny(tmp_path_factory):
+    return write_tiny_clip(tmp_path_factory.mktemp("weights") / "other", seed=1)
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tiny):
+    return load_backbone(tiny)
+
+
+@pytest.fixture(scope="session")
+def real_clip():
+    return load_backbone("ViT-B/32")
+
+
+@pytest.fixture
+def root(tmp_path):
+    """A data folder with a miniature EuroSAT."""
+    return write_eurosat(tmp_path / "data")
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def decoop(capsys):
+    """The command line. It has to succeed unless `fails` is a part of its message, or `status` is given."""
+
+    def run(*words, fails=None, status=None):
+        capsys.readouterr()
+        done = Finished(
+            main([os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in words]), *capsys.readouterr()
+        )
+        assert done.status == (status if status is not None else 2 if fails else 0), done.err
+        assert (fails or "") in done.err
+        assert "Traceback" not in done.err
+        return done
+
+    return run
+
+
+@pytest.fixture
+def train(decoop, tiny, root):
+    """A short run on the miniature EuroSAT."""
+
+    def run(trainer, output, *words, **expected):
+        flags = ["--trainer", trainer, "--dataset", "eurosat", "--root", root, "--backbone", tiny]
+        short = [] if "--model-dir" in words else [*SHORT.get(trainer, []), "DATASET.NUM_SHOTS", 4]
+        return decoop("train", *flags, "--output-dir", output, *short, *words, **expected)
+
+    return run

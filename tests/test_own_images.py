@@ -1,0 +1,135 @@
+"""fit, predict and evaluate."""
+
+import csv
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from support import NAMES, SHORT, write_photos, write_picture
+
+
+@pytest.fixture
+def fit(decoop, tiny, photos):
+    return lambda *words, source=photos, **expected: decoop(
+        "fit", source, "--backbone", tiny, "-o", "model", *words, **expected
+    )
+
+
+@pytest.fixture
+def predict(decoop):
+    return lambda *words, **expected: json.loads(decoop("predict", "model", *words, "--format", "json", **expected).out)
+
+
+def test_fit_learns_and_estimates(fit, predict, tmp_path):
+    found = re.fullmatch(r"Accuracy on 18 held-out .*: ([\d.]+)% \(zero-shot CLIP: ([\d.]+)%\)\n", fit().out)
+    assert float(found[1]) == 100 > float(found[2])  # the tiny CLIP's text is random
+    rows = predict(write_photos(tmp_path / "unseen", numbers=[20, 21]))
+    assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows]
+    assert [list(row) for row in rows] == 6 * [["path", "label", "probability", "base_score"]]
+
+
+@pytest.mark.parametrize("trainer", ["DeCoOp", "DePt", "CoCoOp", "SHIP", "PromptEnsemble"])
+def test_any_trainer_fits(fit, predict, photos, trainer):
+    fit("--trainer", trainer, "--new", "lynx", *(["--set", *SHORT[trainer]] if trainer in SHORT else []))
+    rows = predict(photos / "blue jay/0.png", "-k", 9, "--new", "puma")
+    assert {row["label"] for row in rows} == {*NAMES[:3], "lynx", "puma"}
+    probabilities = [row["probability"] for row in rows]
+    assert probabilities == sorted(probabilities, reverse=True)
+    assert sum(probabilities) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_table_and_a_name_file_give_the_folders_model(fit, predict, photos, tmp_path):
+    fit("--new", "lynx", "puma")
+    expected = predict(photos, "-k", 5)
+    rows = [f"{path.parent.name};photos\\{path.parent.name}\\{path.name}" for path in photos.rglob("*.png")]
+    (tmp_path / "labels.csv").write_text("\ufeffLabel;Path\r\n" + "\r\n".join(rows))
+    (tmp_path / "names.txt").write_text("lynx\r\npuma\r\n")
+    fit("--new", "names.txt", source="labels.csv")
+    assert predict(photos, "-k", 5) == expected
+    fit()
+    assert predict(photos, "-k", 5, "--new", "lynx", "puma", "Blue_Jay") == expected
+
+
+def test_copies_do_not_flatter_the_estimate(fit, tmp_path):
+    for label in range(2):
+        for copy in range(5):
+            write_picture(tmp_path / f"copies/{NAMES[label]}/{copy}.png", label, 0)
+    assert "No accuracy estimate" in fit(source="copies").err
+
+
+def test_fit_refuses(fit, photos, tmp_path):
+    fit("--new", "Red Fox", fails="has images, and is also given as a new name")
+    fit("--new", *range(50_001), fails="over the limit of 50,000")
+    fit("--template", "a bird", fails="{} where the class name goes")
+    fit("--set", "DATASET.NUM_SHOTS", 2, fails="is for `decoop train`")
+    fit("-o", photos / "red_fox/0.png", fails="exists and is not a decoop model")
+    fit("-o", photos, fails="should name a file")
+    fit(source="absent", fails="no folder or file absent")
+    (photos / "lynx").mkdir()
+    fit(fails="No images in the folder(s) of lynx")
+    (photos / "red_fox/cut.jpg").write_bytes(b"\xff\xd8\xff")
+    (photos / "blue jay/phone.HEIC").write_bytes(b"ftypheic")
+    error = fit("--new", "lynx", fails="2 image(s) cannot be read").err
+    assert "cut.jpg" in error and "phone.HEIC" in error
+    assert not (tmp_path / "model").exists()
+
+
+def test_one_bad_file_stops_nothing(fit, decoop, photos):
+    fit()
+    (photos / "blue jay/1.png").write_bytes(b"")
+    done = decoop(
+        "predict", "model", "absent.png", photos, "--format", "csv", status=1, fails="blue jay/1.png: damaged"
+    )
+    assert "absent.png: no such file" in done.err
+    assert len(list(csv.DictReader(io.StringIO(done.out)))) == 17
+
+
+def test_names_stay_text(fit, decoop, photos, tmp_path):
+    (photos / "red_fox").rename(photos / "=cmd|<script>$^$")
+    shutil.copy(photos / "=cmd|<script>$^$/0.png", "@<img src=x>\x1b.png")
+    fit()
+    out = decoop("predict", "model", "@<img src=x>\x1b.png", "--format", "csv", "--html", "sheet.html").out
+    assert out.splitlines()[1].startswith("./@<img src=x>\x1b.png,'=cmd|<script>$^$,")
+    page = (tmp_path / "sheet.html").read_text()
+    assert "<script" not in page and "<img src=x" not in page and "&lt;script&gt;" in page
+    assert "\x1b" not in decoop("predict", "model", "@<img src=x>\x1b.png").out
+    assert r"=cmd\|\<script\>\$^\$" in decoop("evaluate", "model", photos).out
+
+
+def test_the_contact_sheet_shows_the_least_certain(fit, predict, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("decoop.photos.contact_sheet.IMAGES_PER_LABEL", 2)
+    fit("--trainer", "CLIP")
+    rows, page = predict(photos, "--html", "sheet.html"), (tmp_path / "sheet.html").read_text()
+    for label in {row["label"] for row in rows}:
+        own = sorted((row for row in rows if row["label"] == label), key=lambda row: row["probability"])
+        assert [row["path"] in page for row in own] == [place < 2 for place in range(len(own))]
+
+
+def test_evaluate(fit, decoop, predict, tmp_path):
+    fit("--new", NAMES[3])
+    test = write_photos(tmp_path / "test", range(4), [30, 31])
+    (test / "red_fox").rename(test / "Red Fox")
+    report = json.loads(decoop("evaluate", "model", test, "--format", "json").out)
+    right = [row["label"].replace("_", " ") == Path(row["path"]).parent.name.lower() for row in predict(test)]
+    assert report["metrics"]["accuracy"] == pytest.approx(100 * sum(right) / 8)
+    assert [(row["class"], row["group"], row["images"]) for row in report["classes"]][2:] == [
+        ("red_fox", "base", 2),
+        (NAMES[3], "new", 2),
+    ]
+    assert Image.open("model-confusion.png").width > 300
+    write_photos(test, [4], [0])
+    decoop("evaluate", "model", test, fails="does not know the class(es) grey heron")
+
+
+def test_a_backbone_that_has_moved_or_changed(decoop, tiny, other_tiny, photos, tmp_path):
+    decoop("fit", photos, "--backbone", shutil.copytree(tiny, "weights"), "-o", "model")
+    expected = decoop("predict", "model", photos).out
+    shutil.move("weights", "moved")
+    decoop("predict", "model", photos, fails="--backbone")
+    assert decoop("predict", "model", photos, "--backbone", "moved").out == expected
+    decoop("predict", "model", photos, "--backbone", other_tiny, fails="was fitted on")
