@@ -66,8 +66,10 @@ class Benchmark:
     def standard(self, shots: int = 16) -> list[Task]:
         return [standard_task(*item, seed, shots) for item in self.files.items() for seed in SEEDS]
 
-    def borrowed(self, shots: int = 16, num_base: int = 0, seeds: Iterable[int] = SEEDS) -> list[Task]:
-        return [borrowed_task(*item, seed, shots, num_base) for item in self.files.items() for seed in seeds]
+    def borrowed(
+        self, shots: int = 16, sizes: tuple[int, int] | None = None, seeds: Sequence[int] = SEEDS
+    ) -> list[Task]:
+        return [borrowed_task(*item, seed, shots, sizes) for item in self.files.items() for seed in seeds]
 
     @functools.cached_property
     def fitted(self) -> list[tuple[Task, dict[str, Method]]]:
@@ -79,9 +81,7 @@ class Benchmark:
         for name in (ZERO_SHOT, PLAIN, TRANSDUCTIVE):
             runs = [(task, task.measure(methods[name])) for task, methods in self.fitted]
             by_seed = [means((t.dataset, m["accuracy"]) for t, m in runs if t.seed == s)[-1] for s in SEEDS]
-            rows.append(
-                [name, *means((t.dataset, m["accuracy"]) for t, m in runs), statistics.stdev(by_seed)]
-            )
+            rows.append([name, *means((t.dataset, m["accuracy"]) for t, m in runs), statistics.stdev(by_seed)])
             details.append([name, *(means((t.dataset, m[key]) for t, m in runs)[-1] for key in keys)])
         show("Accuracy at 16 shots", ["", *self.columns, "SD over seeds"], rows)
         show("Other metrics, mean of the datasets", ["", *keys], details)
@@ -93,9 +93,7 @@ class Benchmark:
             if not rows:
                 rows.append([ZERO_SHOT, *means(accuracy(task, methods[ZERO_SHOT]) for task, methods in runs)])
             transductive = means(accuracy(task, methods[TRANSDUCTIVE]) for task, methods in runs)[-1]
-            rows.append(
-                [shots, *means(accuracy(task, methods[PLAIN]) for task, methods in runs), transductive]
-            )
+            rows.append([shots, *means(accuracy(task, methods[PLAIN]) for task, methods in runs), transductive])
         show("Accuracy by shots", ["Shots", *self.columns, "Transductive mean"], rows)
 
     def ratios(self) -> None:
@@ -104,9 +102,7 @@ class Benchmark:
         for ratio in ratios:
             mixes = [
                 (
-                    task.only(
-                        mix_base_and_new(task.labels.tolist(), len(task.classes.base), ratio, task.seed)
-                    ),
+                    task.only(mix_base_and_new(task.labels.tolist(), len(task.classes.base), ratio, task.seed)),
                     m,
                 )
                 for task, m in self.fitted
@@ -156,8 +152,8 @@ class Benchmark:
         settings = {
             "Random halves": self.borrowed(),
             "Random halves, plain template": [replace(t, template=PLAIN_TEMPLATE) for t in self.borrowed()],
-            "One base class": self.borrowed(num_base=1),
-            "Two base classes": self.borrowed(num_base=2),
+            "1 base class, 3 new": self.borrowed(sizes=(1, 3), seeds=range(1, 21)),
+            "2 base classes, 3 new": self.borrowed(sizes=(2, 3), seeds=range(1, 21)),
             "Up to 64 shots": self.borrowed(shots=64),
         }
         rows = []
@@ -170,7 +166,8 @@ class Benchmark:
     @functools.cached_property
     def prior_episodes(self) -> list[tuple[str, Episode]]:
         """Real open-world tasks of many shapes. Their seeds are not those of any table."""
-        shapes = [(16, 0), (16, 0), (16, 0), (4, 0), (1, 0), (16, 2)]  # shots, base classes or 0 for half
+        halves = [(shots, None) for shots in (16, 16, 16, 4, 1)]
+        shapes = halves + [(shots, (num_base, 3)) for shots in (16, 4) for num_base in (1, 2)]
         episodes = []
         for index, shape in enumerate(shapes):
             for task in self.borrowed(*shape, seeds=range(100 + 4 * index, 104 + 4 * index)):
@@ -211,10 +208,7 @@ class Benchmark:
             "Prior from the other datasets": lambda task: task.fit(prior(task.dataset)),
             "No rehearsal": lambda task: unrehearsed(task, softdept.PRIOR),
             "No rehearsal, prior from the others": lambda task: unrehearsed(task, prior(task.dataset)),
-            **{
-                f"No `{term}`": without(term)
-                for term in ("look", "name_bias", "shots_name", "spread", "distance")
-            },
+            **{f"No `{term}`": without(term) for term in ("look", "name_bias", "shots_name", "spread", "distance")},
             "No `look` or `shots_look`": without("look", "shots_look"),
         }
         standard, borrowed = self.standard(), self.borrowed()
@@ -229,7 +223,7 @@ class Benchmark:
         show("Ablation", ["", *self.columns, "Random halves"], rows)
 
     def timing(self) -> None:
-        """Real names, paired to make enough of them, and synthetic images: the cost depends on sizes alone."""
+        """Real names, paired to make enough of them, and synthetic images."""
         files = list(self.files.values())
         clip = load_backbone(files[0].backbone, torch.device("cpu"))
         words = [name for file in files for name in file.classnames]
@@ -246,9 +240,7 @@ class Benchmark:
             seconds = []
             for seed in range(3):
                 start = time.perf_counter()
-                model = softdept.fit(
-                    clip, shots, classes, template=PLAIN_TEMPLATE, transductive=False, seed=seed
-                )
+                model = softdept.fit(clip, shots, classes, template=PLAIN_TEMPLATE, transductive=False, seed=seed)
                 seconds.append(time.perf_counter() - start)
             megabytes = sum(tensor.nbytes for tensor in vars(model.base).values()) / 1e6
             rows.append([size, statistics.median(seconds), encoding, megabytes])
@@ -262,9 +254,7 @@ SECTIONS = ("main", "shots", "ratios", "batches", "splits", "ablation", "prior",
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds .npz files, as `decoop embed` writes them")
-    parser.add_argument(
-        "sections", nargs="*", metavar="section", help=f"of {', '.join(SECTIONS)}; all by default"
-    )
+    parser.add_argument("sections", nargs="*", metavar="section", help=f"of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--figure", type=Path, default=Path("docs/figures/softdept_base_ratio.png"))
     args = parser.parse_args()
     if unknown := set(args.sections) - set(SECTIONS):

@@ -94,13 +94,15 @@ def standard_task(dataset: str, file: Embeddings, seed: int, shots: int = 16) ->
     )
 
 
-def borrowed_task(dataset: str, file: Embeddings, seed: int, shots: int = 16, num_base: int = 0) -> Task:
-    """Random base classes, half of them by default, with shots taken out of the test rows."""
+def borrowed_task(
+    dataset: str, file: Embeddings, seed: int, shots: int = 16, sizes: tuple[int, int] | None = None
+) -> Task:
+    """Random base and new classes, half each or `sizes` of them, with shots taken out of the test rows."""
     chance = random.Random(seed)
     num_classes = len(file.classnames)
-    num_base = num_base or (num_classes + 1) // 2
+    num_base, num_new = sizes or ((num_classes + 1) // 2, num_classes // 2)
     order = chance.sample(range(num_classes), num_classes)
-    names = tuple(file.classnames[label] for label in order)
+    names = tuple(file.classnames[label] for label in order[: num_base + num_new])
     features = torch.from_numpy(file.test_features)
     labels = torch.tensor(order).argsort()[file.test_labels]
 
@@ -110,7 +112,7 @@ def borrowed_task(dataset: str, file: Embeddings, seed: int, shots: int = 16, nu
         chance.shuffle(rows)
         reserved = min(max(shots, 16), 2 * len(rows) // 3)
         train += rows[: min(shots, reserved)] if label < num_base else []
-        test += rows[reserved:]
+        test += rows[reserved:] if label < len(names) else []
     return Task(
         dataset,
         text_tower(file.backbone),

@@ -21,7 +21,8 @@ from decoop.methods.softdept_episodes import fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
-PRIOR = (0.88, 8.35, -0.33, -2.71, -0.69, 18.36, 2.88, -5.44)
+PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
+COPY_DISTANCE = 0.1  # as a share of the mean squared distance between two images of the class
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,13 @@ def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
 
 
 def _distinct(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Drop copies within a class. Withheld, a copy would be recognised by its twin, not by its class."""
+    """Drop near copies within a class. Withheld, a copy would be recognised by its twin, not by its class."""
     keep = torch.ones_like(labels, dtype=torch.bool)
     for rows in labels.argsort(stable=True).split(labels.bincount().tolist()):
         members = features[rows]
+        # For unit vectors, the variance is the mean of 1 - cosine over all pairs. The floor is for rounding.
+        limit = 1 - max(COPY_DISTANCE * float(members.var(dim=0, correction=0).sum()), 1e-5)
         for start in range(0, len(rows), 1024):
             to_earlier = (members[start : start + 1024] @ members.T).tril(diagonal=start - 1)
-            keep[rows[start : start + 1024]] = to_earlier.amax(dim=1) < 1 - 1e-5
+            keep[rows[start : start + 1024]] = to_earlier.amax(dim=1) < limit
     return features[keep], labels[keep]

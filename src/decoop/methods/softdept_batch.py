@@ -40,7 +40,7 @@ def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base:
         classmates = float((membership * others).sum()) / len(images)
         trust = classmates / (classmates + HALF_TRUST_CLASSMATES)
         log_probs = torch.lerp(plain, logits, trust).log_softmax(dim=1)
-    # Rounds that feed on their own answers end about twice too sure of them. This changes no label.
+    # Rounds that feed on their own answers end too sure of them. This changes no label.
     return (log_probs / (1 + trust)).log_softmax(dim=1)
 
 

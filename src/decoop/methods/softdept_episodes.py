@@ -1,4 +1,4 @@
-"""DeCoOp's leave-out idea: rehearse the open world on the base shots, and weigh the evidence by the result."""
+"""DeCoOp's leave-out idea: rehearse the open world on the base shots, to weigh the evidence."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -35,8 +35,8 @@ def rehearse(features: Tensor, labels: Tensor, texts: Tensor, logit_scale: float
         queries = (withheld & (rank < MAX_QUERIES / len(texts))).nonzero()[:MAX_QUERIES, 0]
         # A class without a query could never be the answer, which would count against its whole group.
         columns, answers, sizes = classes[queries].unique(return_inverse=True, return_counts=True)
-        if num_base == 0 or len(columns) < 2:
-            continue
+        if len(columns) < 2 or columns[0] >= num_base:
+            continue  # no choice to make, or no base image to spare, as at one shot
 
         base = Summary.of(images[~withheld], classes[~withheld], texts[order[:num_base]])
         terms = Evidence(base, texts[order[num_base:]], logit_scale).terms(images[queries])

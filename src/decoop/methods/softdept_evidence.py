@@ -11,6 +11,7 @@ HALF_TRUST_SHOTS = 6  # a class with this many shots is trusted half as much as 
 HALF_TRUST_CLASSES = 3  # likewise for the number of base classes, which place the centre
 TYPICAL_VARIANCE = 0.2  # of unit features within a class, over all dimensions; decides only at one shot
 BETWEEN_SHARE = 0.1  # of the covariance between class means, added to that within classes
+USUAL_DISTANCE = 1.2  # squared and whitened, per dimension: a little beyond the shots, which are near 1
 NAME_SLOPE = 0.2  # how far a class's images move when its name's feature moves by one
 
 
@@ -52,7 +53,7 @@ class Terms(NamedTuple):
     shots_name: Tensor  # shots make the name partly redundant
     shots_look: Tensor  # a measured mean counts for more than a predicted one
     spread: Tensor  # images of a varied class lie at lower cosines from its mean
-    distance: Tensor  # from the centre; with few base classes the direction from it says too little
+    distance: Tensor  # from the centre; a lone base class is the centre, and has no direction from it
 
     def stacked(self) -> Tensor:
         """[images, classes, terms]"""
@@ -83,7 +84,7 @@ class Evidence:
 
         new = (0, len(new_texts))
         self.centre_trust = self.num_base / (self.num_base + HALF_TRUST_CLASSES)
-        self.trust = functional.pad(self.centre_trust * base.counts / (base.counts + HALF_TRUST_SHOTS), new)
+        self.mean_trust = functional.pad(base.counts / (base.counts + HALF_TRUST_SHOTS), new)
         squares = base.squares / _variance(base.scatter, base.freedom)
         spread = (squares + HALF_TRUST_SHOTS) / (base.counts - 1 + HALF_TRUST_SHOTS)
         self.spread = functional.pad(spread.log(), new)
@@ -92,17 +93,18 @@ class Evidence:
         whitened = (features - self.centre) @ self.whitener
         name = features @ self.names.T
         look = functional.normalize(whitened, dim=1, eps=1e-3) @ self.directions.T
-        # About 1 for a typical shot. The floor keeps an image at the centre from being infinitely near.
-        distance = whitened.square().mean(dim=1, keepdim=True).clamp(min=0.25)
+        # The floor keeps an image at the centre from being infinitely near.
+        distance = whitened.square().mean(dim=1, keepdim=True).clamp(min=0.25) / USUAL_DISTANCE
+        trust = self.centre_trust * self.mean_trust
         return Terms(
             name=name,
             look=self.centre_trust * look,
             name_bias=self.centre_trust * self.name_bias,
-            shots=self.trust,
-            shots_name=self.trust.square() * name,
-            shots_look=self.trust * look,
+            shots=trust,
+            shots_name=trust.square() * name,
+            shots_look=trust * look,
             spread=self.spread,
-            distance=self.trust / self.num_base * distance.log(),
+            distance=self.mean_trust / self.num_base**2 * distance.log(),
         )
 
 
