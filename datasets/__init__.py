@@ -8,9 +8,8 @@ from decoop.datasets.folder import OpenWorldFolder
 from decoop.errors import DecoopError
 from decoop.trainers import PREFIX
 
-DATASETS: dict[str, type[Dataset]] = {
-    dataset.name: dataset for dataset in (*BENCHMARKS, OpenWorldDemo, OpenWorldFolder, OpenWorldEmbeddings)
-}
+_OTHERS: tuple[type[Dataset], ...] = (OpenWorldDemo, OpenWorldFolder, OpenWorldEmbeddings)
+DATASETS = {dataset.name: dataset for dataset in BENCHMARKS + _OTHERS}
 
 
 def find_dataset(given: str) -> type[Dataset] | None:

@@ -43,7 +43,9 @@ KINDS: dict[str, Callable[[Any, Generator], object]] = {
     "bar chart": _bars,
     "line chart": lambda axes, chance: axes.plot(_walks(chance).T, marker=chance.choice(["", "o"])),
     "box plot": lambda axes, chance: axes.boxplot(_samples(chance), patch_artist=chance.random() < 0.5),
-    "heat map": lambda axes, chance: axes.imshow(_field(chance, chance.integers(5, 25)), chance.choice(COLOUR_MAPS)),
+    "heat map": lambda axes, chance: axes.imshow(
+        _field(chance, int(chance.integers(5, 25))), chance.choice(COLOUR_MAPS)
+    ),
     "area chart": lambda axes, chance: axes.stackplot(np.arange((walks := _walks(chance)).shape[1]), walks),
     "pie chart": lambda axes, chance: axes.pie(chance.random(chance.integers(3, 9)) + 0.1),
     "scatter plot": lambda axes, chance: axes.scatter(*_samples(chance).T[:2], s=chance.uniform(5, 50)),

@@ -13,7 +13,7 @@ from decoop.photos.folders import is_clutter
 SPLITS = ("train", "test", "val")
 
 
-def read_split_file(path: Path, images: Path) -> Splits:
+def read_split_file(path: Path, images: Path, /) -> Splits:
     """JSON with a list of [path, label, class name] for each split."""
     try:
         content = json.loads(path.read_bytes())

@@ -128,7 +128,10 @@ class OpenWorldClassifier:
             template=template,
             options=options,
         )
-        self._clip = load_backbone(backbone or model.backbone)
+        try:
+            self._clip = load_backbone(backbone or model.backbone)
+        except DecoopError as error:
+            raise DecoopError(f"{error}\n{path} needs {model.backbone}. If that has moved, give --backbone.") from error
         model.check_backbone(self._clip)
         return self._use(model)
 

@@ -118,9 +118,8 @@ def test_a_hosts_checkpoint_gives_the_same_predictions_without_dassl(trained, wo
     run(sys.executable, "-c", without_dassl, "train", *flags, *load)
     theirs, ours = (predictions_in(work / name / folder) for folder in ("opt", "ours"))
     gap = np.abs(ours["probability"] - theirs["probability"]).max()
-    print(
-        f"\n{name} without Dassl: {(ours['predicted'] == theirs['predicted']).sum()} of 200 agree, probabilities within {gap:.1e}"
-    )
+    agreeing = (ours["predicted"] == theirs["predicted"]).sum()
+    print(f"\n{name} without Dassl: {agreeing} of 200 agree, probabilities within {gap:.1e}")
     np.testing.assert_array_equal(ours["predicted"], theirs["predicted"])
     assert gap < 1e-3
 

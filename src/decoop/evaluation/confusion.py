@@ -27,7 +27,7 @@ def draw_confusion(outcomes: Outcomes, names: Sequence[str], num_base: int, path
     counts = np.array([np.bincount(outcomes.predicted[outcomes.labels == row], minlength=len(names)) for row in shown])
     shares, counts = (counts / counts.sum(axis=1, keepdims=True).clip(min=1))[:, shown], counts[:, shown]
     with picture(path) as figure:
-        figure.set_size_inches(2 * [3 + 0.3 * len(shown)])
+        figure.set_size_inches(side := 3 + 0.3 * len(shown), side)
         axes = figure.add_subplot()
         axes.imshow(shares, "Blues", vmin=0, vmax=1)
         for row, column in np.argwhere(counts):

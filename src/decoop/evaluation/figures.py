@@ -51,7 +51,13 @@ def scores(figure: Figure, groups: Groups) -> None:
         for name, members, colour in (("base", outcomes.is_base, "C0"), ("new", ~outcomes.is_base, "C1")):
             share = np.full(members.sum(), 100 / members.sum())
             axes.hist(
-                outcomes.base_score[members], 25, (0, 1), weights=share, color=colour, alpha=0.6, label=f"{name} images"
+                outcomes.base_score[members],
+                bins=25,
+                range=(0, 1),
+                weights=share,
+                color=colour,
+                alpha=0.6,
+                label=f"{name} images",
             )
         axes.set(
             title=f"{group.method}\n{group.dataset}, AUROC {_mean(group, 'auroc'):.1f}",

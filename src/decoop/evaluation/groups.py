@@ -30,7 +30,7 @@ class Conditions(NamedTuple):
         settings = record["settings"]
         values = {name: settings[key] for name, key in CONDITION_KEYS.items() if key in settings}
         values["base_classes"] = tuple(values.get("base_classes", ()))
-        return cls(**{"shots": None} | values, protocol=record["protocol"])
+        return cls(shots=values.pop("shots", None), **values, protocol=record["protocol"])
 
     def __str__(self) -> str:
         shots = {None: "unknown shots", -1: "all shots", 1: "1 shot"}.get(self.shots, f"{self.shots} shots")

@@ -35,6 +35,8 @@ def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
                 f"{path}, line {line}: more cells than the header has. Quote a cell that holds a separator."
             )
         image, label = ((*cells, *[""] * width)[column] for column in (path_column, label_column))
+        if "\n" in image + label:
+            raise DecoopError(f"{path}, line {line}: a path or label runs over several lines. Is a quote left open?")
         if not image or not label:
             raise DecoopError(
                 f"{path}, line {line}: the {'label' if image else 'path'} is missing in {listing(cells)!r}."
@@ -46,7 +48,7 @@ def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
 
 def read_names(path: Path) -> list[str]:
     """One name a line. A spreadsheet's quotes, empty cells and header are removed."""
-    names = []
+    names: list[str] = []
     for line, text in enumerate(read_text(path).splitlines(), start=1):
         name = text.strip().strip(DELIMITERS + " ")
         if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', name):

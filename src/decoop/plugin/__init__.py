@@ -11,7 +11,7 @@ def register(cfg: Any = None) -> None:
     try:
         import_module("dassl.engine")
     except ImportError as error:
-        if error.name == "dassl":
+        if error.name in ("dassl", "dassl.engine"):
             raise DecoopError(
                 "Dassl is not installed here, and it is not on PyPI. Install it into this environment as "
                 "https://github.com/KaiyangZhou/Dassl.pytorch says, or use `decoop train`, which needs no Dassl."

@@ -69,7 +69,7 @@ class DasslTrainer:
         self._check_log()
         names, test = list(source.dataset.classnames), source.dataset.test
         trainer = self._build(DatasetView(names, test, test), {})
-        data = {key: self.logged[key] for key in ("DATASET.NUM_SHOTS", "MODEL.BACKBONE.NAME") if key in self.logged}
+        data = {key: value for key, value in self.logged.items() if key in ("DATASET.NUM_SHOTS", "MODEL.BACKBONE.NAME")}
         origin = logged_origin(folder, self.name, data, self.logged)
         for name, state in self._checked_states(trainer).items():
             if key := _suffix_key(state):  # each row spells a class name
