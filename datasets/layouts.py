@@ -7,7 +7,7 @@ from pathlib import Path
 from decoop.datasets.base import Row, Splits
 from decoop.errors import DecoopError
 from decoop.files import read_text
-from decoop.names import listing
+from decoop.names import listing, tidy
 from decoop.photos.folders import is_clutter
 
 SPLITS = ("train", "test", "val")
@@ -75,7 +75,7 @@ def _visible(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    return [tidy(line) for line in read_text(path).splitlines() if line.strip()]
 
 
 def _keyed_lines(path: Path) -> list[tuple[str, str]]:

@@ -153,7 +153,16 @@ def test_name_lists(tmp_path, text):
     assert read_names(tmp_path / "names.txt") == ["lynx", "dog, small"]
 
 
-def test_a_line_that_may_be_several_names(tmp_path):
-    (tmp_path / "names.txt").write_text("lynx, puma\n")
-    with pytest.raises(DecoopError, match=r"line 1.*one name or several"):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lynx, puma\n", "line 1.*one name or several"),
+        ("bottle\nlabel\ncap\n", "line 2.*could be a header"),
+        ("Wild cats\n\nlynx\npuma\n", "may be a title"),
+        ("\n", "no names"),
+    ],
+)
+def test_an_ambiguous_name_list(tmp_path, text, message):
+    (tmp_path / "names.txt").write_text(text)
+    with pytest.raises(DecoopError, match=message):
         read_names(tmp_path / "names.txt")

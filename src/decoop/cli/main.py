@@ -1,6 +1,7 @@
 """The `decoop` command."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=f"decoop {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     args = getattr(command, "parse", argparse.ArgumentParser.parse_intermixed_args)(parser, argv[1:])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and paths come out whole, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with logging_to(*getattr(command, "CONSOLES", [Console("stderr", logging.INFO)])):
             return command.run(args) or 0

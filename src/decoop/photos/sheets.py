@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import pairwise
 from pathlib import Path
 
 from decoop.errors import DecoopError
@@ -47,26 +48,33 @@ def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
 
 
 def read_names(path: Path) -> list[str]:
-    """One name a line. A spreadsheet's quotes, empty cells and header are removed."""
-    names: list[str] = []
-    for line, text in enumerate(read_text(path).splitlines(), start=1):
-        name = text.strip().strip(DELIMITERS + " ")
-        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', name):
-            name = quoted[1].replace('""', '"')
-        elif re.search(r"[,;\t|]", name):
-            raise DecoopError(
-                f"{path}, line {line}: {name[:80]!r} could be one name or several. Put one name on each line, "
-                "in double quotes if it holds a comma."
-            )
-        elif name.startswith("#") or name == "sep=":
-            continue
-        if _letters(name) in NAME_HEADERS and len(names) <= 2:  # what stands above a header is a title
-            names.clear()
-        elif tidy(name):
-            names.append(tidy(name))
-    if not names:
+    """One name a line. A spreadsheet's empty cells and header are removed; a name in quotes is always a name."""
+    lines = (text.strip().strip(DELIMITERS + " ") for text in read_text(path).splitlines())
+    entries = [(line, text) for line, text in enumerate(lines, start=1) if text[:1] not in ("", "#") and text != "sep="]
+    # A title stands apart from what follows, which does not go on in that way.
+    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(entries[:3])]
+    has_title = gaps == [True, False] or (bool(entries) and entries[0][1].endswith(":"))
+    if [_letters(text) in NAME_HEADERS and '"' not in text for _, text in entries[has_title:][:1]] == [True]:
+        entries = entries[has_title + 1 :]
+    elif has_title:
+        raise DecoopError(
+            f"{path} starts with {entries[0][1][:80]!r}, which may be a title. Remove it, or the gap after it."
+        )
+    if not entries:
         raise DecoopError(f"{path} holds no names.")
-    return names
+    return [_name(text, f"{path}, line {line}") for line, text in entries]
+
+
+def _name(text: str, place: str) -> str:
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', text):
+        return tidy(quoted[1].replace('""', '"'))
+    if re.search(f"[{DELIMITERS}]", text):
+        problem = "could be one name or several. Put one name on each line"
+    elif _letters(text) in NAME_HEADERS:
+        problem = "could be a header. Remove it and what stands above it"
+    else:
+        return tidy(text)
+    raise DecoopError(f"{place}: {text[:80]!r} {problem}; or, if it is one name, put it in double quotes.")
 
 
 def _rows(text: str, delimiter: str, path: Path) -> list[Row]:

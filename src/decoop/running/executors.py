@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import queue
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -97,6 +98,7 @@ def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, str]) ->
 
 
 def _on_a_node(work: Callable[[Any], Outcome], argument: Any) -> Outcome:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores scancel; a run here may stop at any time
     log.addHandler(Console("stdout", logging.INFO))
     return work(argument)
 

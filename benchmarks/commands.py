@@ -1,0 +1,67 @@
+"""Whole commands, as a user waits for them."""
+
+import json
+import os
+import statistics
+
+from measuring import IMAGENET, Bench, decoop, process, show, write_photos
+
+from decoop.backbone import names
+from decoop.datasets.benchmarks import BENCHMARKS
+
+RUNS = 1000
+SHOTS_RECORDED = 1500  # about the mean over the eleven benchmarks
+
+
+def commands(bench: Bench) -> None:
+    home, backbone = bench.scratch / "commands", bench.backbone_name("ViT-B/32")
+    os.environ["DECOOP_CACHE"] = str(home / "cache")
+    photos = write_photos(home / "photos", 200, classes=IMAGENET[:10])
+    show("`decoop --help`; `decoop train --help`", f"{decoop('--help')[0]:.2f} s; {decoop('train', '--help')[0]:.2f} s")
+
+    fit = ("fit", home / "photos", "--new", *IMAGENET[10:20], "--backbone", backbone, "-o", home / "model")
+    show(
+        "`fit` on 200 photos, with its estimate; again, from the cache",
+        f"{decoop(*fit)[0]:.1f} s; {decoop(*fit)[0]:.1f} s",
+    )
+    model, weights = names.resolve(backbone)
+    load = f"import torch, open_clip; open_clip.create_model({model!r}, {weights!r}).visual"
+    pairs = [
+        (
+            decoop("predict", home / "model", photos[0])[0],
+            process("-c", load)[0],
+            process("-c", "import torch, open_clip")[0],
+        )
+        for _ in range(3)
+    ]
+    ours, loading, importing = map(statistics.median, zip(*pairs, strict=True))
+    show(
+        "`predict` on one image",
+        f"{ours:.1f} s; importing torch and open_clip takes {importing:.1f} s, and with loading {loading:.1f} s",
+    )
+    elapsed = decoop("evaluate", home / "model", home / "photos", "--confusion", home / "confusion.png")[0]
+    show(
+        "`predict`; `evaluate` on 200 photos",
+        f"{decoop('predict', home / 'model', home / 'photos')[0]:.1f} s; {elapsed:.1f} s",
+    )
+
+    decoop(
+        "train",
+        "--trainer",
+        "SoftDePt",
+        "--dataset",
+        "folder",
+        "--root",
+        home / "photos",
+        "--backbone",
+        backbone,
+        "--output-dir",
+        home / "run",
+    )
+    result = json.loads((home / "run/result.json").read_text())
+    result["shots"]["images"] = [f"dataset/images/class/image_{number:08d}.jpg" for number in range(SHOTS_RECORDED)]
+    for number in range(RUNS):
+        (folder := home / "runs" / str(number)).mkdir(parents=True)
+        place = {"dataset": BENCHMARKS[number // 5 % 11].name, "method": f"method {number // 55}", "seed": number % 5}
+        (folder / "result.json").write_text(json.dumps(result | place, indent=1))
+    show(f"`report --table all` on {RUNS:,} runs", f"{decoop('report', home / 'runs', '--table', 'all')[0]:.2f} s")

@@ -1,0 +1,127 @@
+"""What the benchmarks share: clocks, the machine's matrix rate, and stand-in data."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from decoop.backbone import names
+from decoop.backbone.clip import Backbone, best_device, load_backbone
+from decoop.backbone.layers import FrozenLinear
+
+IMAGENET = tuple(open_clip.IMAGENET_CLASSNAMES)
+
+
+@dataclass
+class Bench:
+    scratch: Path
+    random_weights: bool
+    dtype: torch.dtype
+
+    def backbone_name(self, name: str) -> str:
+        if not self.random_weights:
+            return name
+        folder = self.scratch / name.replace("/", "")
+        return (
+            str(folder)
+            if folder.exists()
+            else write_random_clip(folder, open_clip.get_model_config(names.resolve(name)[0]))
+        )
+
+    def clip(self, name: str = "ViT-B/32") -> Backbone:
+        return load_backbone(self.backbone_name(name), dtype=self.dtype)
+
+    @cached_property
+    def matrix_rate(self) -> float:
+        """FLOP/s of the better of torch's product and the packed one, on a large matrix."""
+        device = best_device()
+        rows, width = (2048, 1536) if device.type == "cpu" else (16_384, 8192)
+        x, weight = (torch.randn(count, width, device=device, dtype=self.dtype) for count in (rows, width))
+        packed = FrozenLinear(weight, None, self.dtype)
+        return 2 * rows * width**2 / min(seconds(lambda: x @ weight, 20), seconds(lambda: packed(x), 20))
+
+
+def seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:
+    """The median."""
+    times = []
+    for _ in range(repeats + warm_up):
+        start = time.perf_counter()
+        work()
+        if best_device().type != "cpu":
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warm_up:])
+
+
+def process(*words: object) -> tuple[float, float, str]:
+    """Runs Python with these arguments: its seconds, its peak memory in GB, and its output."""
+    # A process that is forked from this one starts with this one's peak, so a small one stands between.
+    launcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); subprocess.run(sys.argv[1:], check=True);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", launcher, sys.executable, *map(str, words)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    output, _, last = done.stdout.rstrip().rpartition("\n")
+    elapsed, peak = map(float, last.split())
+    return elapsed, peak * (1 if sys.platform == "darwin" else 1024) / 1e9, output
+
+
+def decoop(*words: object) -> tuple[float, float, str]:
+    return process("-m", "decoop", *words)
+
+
+def show(work: str, measured: str) -> None:
+    print(f"| {work} | {measured} |", flush=True)
+
+
+def compare(work: str, ours: float, baseline: float, floor: float | None = None) -> None:
+    against_floor = f"; {ours / floor:.2f}x the floor" if floor else ""
+    show(work, f"{ours:.3g} s against {baseline:.4g} s: **{baseline / ours:.1f}x**{against_floor}")
+
+
+def write_random_clip(folder: Path, config: dict) -> str:
+    folder.mkdir(parents=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    model = open_clip.CLIP(**config, init_logit_scale=np.log(100))
+    safetensors.torch.save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return str(folder)
+
+
+def write_photos(
+    folder: Path, count: int, size: tuple[int, int] = (500, 375), classes: Sequence[str] = ("",)
+) -> list[Path]:
+    """JPEGs of blurred noise, each different."""
+    paths = [folder / classes[number % len(classes)] / f"{number}.jpg" for number in range(count)]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        noise = np.random.default_rng(number).integers(256, size=(size[1] // 4, size[0] // 4, 3), dtype=np.uint8)
+        Image.fromarray(noise).resize(size).save(path, quality=90)
+    return paths
+
+
+def random_features(count: int, clip: Backbone) -> Tensor:
+    return F.normalize(torch.randn(count, clip.dim, generator=torch.Generator().manual_seed(0)), dim=1).to(clip.device)
+
+
+def hardware() -> str:
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} CPU cores"
+    return f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}"
