@@ -211,16 +211,16 @@ class Benchmark:
             **{f"No `{term}`": without(term) for term in ("look", "name_bias", "shots_name", "spread", "distance")},
             "No `look` or `shots_look`": without("look", "shots_look"),
         }
-        standard, borrowed = self.standard(), self.borrowed()
+        standard, others = self.standard(), {"Random halves": self.borrowed(), "1 shot": self.standard(1)}
         rows = [
             [
                 variant,
                 *means(accuracy(task, fit(task)) for task in standard),
-                means(accuracy(task, fit(task)) for task in borrowed)[-1],
+                *(means(accuracy(task, fit(task)) for task in tasks)[-1] for tasks in others.values()),
             ]
             for variant, fit in variants.items()
         ]
-        show("Ablation", ["", *self.columns, "Random halves"], rows)
+        show("Ablation", ["", *self.columns, *others], rows)
 
     def timing(self) -> None:
         """Real names, paired to make enough of them, and synthetic images."""
