@@ -1,5 +1,6 @@
 """Our side of Dassl's protocols, against a stand-in. tests/hosts/ runs real checkouts."""
 
+import logging
 import sys
 from types import SimpleNamespace
 
@@ -54,7 +55,9 @@ def dassl(monkeypatch):
         monkeypatch.setitem(sys.modules, f"dassl{module}", fake)
     monkeypatch.setattr(hosting.current, "host_class", hosting.Host)
     monkeypatch.setattr(log, "handlers", [])
+    logging.disable(logging.WARNING)  # as importing Dassl does
     yield fake
+    logging.disable(logging.NOTSET)
     for name in ("compatibility", "registries", "host", "host_trainer"):  # they hold this stand-in
         sys.modules.pop(f"decoop.plugin.{name}", None)
         vars(sys.modules["decoop.plugin"]).pop(name, None)
@@ -128,6 +131,7 @@ def test_a_hosts_defaults_become_the_papers_recipe_and_its_dataset_is_used(dassl
     ).train()
     alone, hosted = result_in(tmp_path / "alone"), result_in(tmp_path / "hosted")
     assert all(hosted[key] == alone[key] for key in ("settings", "seed", "data", "dataset"))
+    assert "=> result" in (tmp_path / "hosted/log.txt").read_text()
     assert hosted["metrics"] == pytest.approx(alone["metrics"], abs=1e-3)
 
 

@@ -25,7 +25,7 @@ class Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         stream = getattr(sys, self.stream)
-        with tqdm.external_write_mode():
+        with tqdm.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
             print(record.getMessage(), file=stream, flush=True)
 
 
@@ -42,6 +42,6 @@ def logging_to(*handlers: logging.Handler) -> Iterator[None]:
 
 
 def progress(title: str, steps: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A bar with the time left, on stderr. Quick work shows none, and a log file gets few updates."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(steps, desc=title, delay=2, mininterval=interval, maxinterval=60, **options)
+    """A bar with the time left, on stderr. In a log file, only long work shows one, and with few updates."""
+    delay, interval = (0, 0.2) if sys.stderr.isatty() else (30, 30)
+    return tqdm(steps, desc=title, leave=False, delay=delay, mininterval=interval, maxinterval=60, **options)

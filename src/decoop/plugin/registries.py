@@ -1,6 +1,7 @@
 """Filling Dassl's three registries and its config."""
 
 import copy
+import logging
 from typing import Any
 
 from dassl.config import defaults
@@ -29,6 +30,7 @@ def register_all(cfg: Any) -> None:
     for node in (defaults._C, *([] if cfg is None else [cfg])):
         _add_keys(node)
     hosting.current.host_class = DasslHost
+    logging.disable(logging.NOTSET)  # importing Dassl silences every logger in the process
     log.addHandler(CONSOLE)
 
 

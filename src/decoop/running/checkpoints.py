@@ -17,7 +17,7 @@ LOG_LINES_PER_STAGE = 10
 
 class ProgressBars(Monitor):
     def steps(self, stage: str, steps: range, snapshot: Callable[[int], State]) -> Iterable[int]:
-        return progress(f"Training the {stage}", steps, initial=steps.start, total=steps.stop, leave=False)
+        return progress(f"Training the {stage}", steps, initial=steps.start, total=steps.stop)
 
 
 class Checkpoints(ProgressBars):

@@ -58,7 +58,8 @@ class Config(CfgNode):
         return [
             f"{key} {value} (paper: {paper[key]})"
             for key, value in self.settings().items()
-            if value != paper[key] and not key.startswith(("DATASET.", "MODEL.", *WRAPPERS.values()))
+            if value != paper[key]
+            and not key.startswith(("DATASET.", "MODEL.", "TRAINER.SOFTDEPT.", *WRAPPERS.values()))
         ]
 
 

@@ -13,7 +13,7 @@ IMAGES_AT_ONCE = 128
 def score_all(score: Scorer, features: Tensor, device: torch.device, whole_batch: bool = False) -> Prediction:
     """On the CPU. In pieces, unless the method has to see the whole batch."""
     log_probs, base_scores = [], []
-    with progress("Scoring", total=len(features), unit="image", leave=False) as bar:
+    with progress("Scoring", total=len(features), unit="image") as bar:
         for part in [features] if whole_batch else features.split(IMAGES_AT_ONCE):
             prediction = score(part.to(device))
             log_probs.append(prediction.log_probs.cpu())
