@@ -153,6 +153,7 @@ def test_a_coop_checkpoint_is_scored_with_its_own_classes_and_position(train, ti
     train("OPT", "run", "--model-dir", "host", "--load-epoch", 2)
     result, model = result_in(tmp_path / "run"), Model.load(tmp_path / "run")
     assert (result["base_labels"], result["seed"], result["settings"]["DATASET.NUM_SHOTS"]) == ([4, 0], 3, 8)
+    assert result["settings"]["CHECKPOINT"] == "model.pth.tar-2"
     assert "OPTIM.LR" not in result["settings"]  # the log does not say
     expected = Prompts(tiny_clip, NAMES, 4, "middle")(context[None].to(tiny_clip.device))
     assert model.method.prompts(tiny_clip, tuple(NAMES))(model.method.context.to(tiny_clip.device)).equal(expected)

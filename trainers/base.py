@@ -96,6 +96,11 @@ class Trainer:
             checkpoint = CoOpCheckpoint.read(path, epoch)
             experiment = self._adopt(checkpoint.origin)
             self.model = checkpoint.model(self.cfg, experiment.clip, experiment.source.dataset.classnames)
+        elif any(path.glob("**/model*.pth.tar*")) and not (path / records.MODEL_FILE).exists():
+            raise DecoopError(
+                f"{path} is not a run of decoop or of CoOp, though a checkpoint lies under it. Give one run's folder; "
+                "for a host's other trainers, use `decoop dassl` with TRAINER.OPT.TUNED or TRAINER.DEPT.TUNED."
+            )
         else:
             self.model = Model.load(path)
             if epoch not in (None, last := self.model.settings.get("OPTIM.MAX_EPOCH")):

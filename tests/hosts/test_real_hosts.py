@@ -21,7 +21,7 @@ SMALL = ["DATASET.NUM_SHOTS", SHOTS, "OPTIM.MAX_EPOCH", 2, "DATALOADER.NUM_WORKE
 RECIPES = {
     "CoOp": "CoOp/vit_b32_ep50.yaml",
     "CoCoOp": "CoCoOp/vit_b16_c4_ep10_batch1_ctxv1.yaml",
-    "MaPLe": "MaPLe/vit_b16_c2_ep5_batch4_2ctx.yaml",
+    "IVLP": "IVLP/vit_b16_c2_ep20_batch4_4+4ctx.yaml",  # MaPLe's code cannot run in fp32
 }
 
 
@@ -139,17 +139,17 @@ def test_the_evaluator_and_training_under_opt(trained, host, work):
 
 
 def test_dept_wraps_a_deep_prompt_trainer(host, work):
-    host(PROMPTSRC, "DePt", "maple/dept", "TRAINER.DEPT.TUNED", "MaPLe", recipe="MaPLe")
-    load = ["--eval-only", "--model-dir", work / "maple/dept"]
-    host(PROMPTSRC, "OPT", "maple/opt", "TRAINER.OPT.TUNED", "MaPLe", recipe="MaPLe", flags=load)
+    host(PROMPTSRC, "DePt", "deep/dept", "TRAINER.DEPT.TUNED", "IVLP", recipe="IVLP")
+    load = ["--eval-only", "--model-dir", work / "deep/dept"]
+    host(PROMPTSRC, "OPT", "deep/opt", "TRAINER.OPT.TUNED", "IVLP", recipe="IVLP", flags=load)
     flags = ["--dataset", "eurosat", "--root", work, "--backbone", "ViT-B/32", "DATASET.NUM_SHOTS", SHOTS]
-    run(sys.executable, PROJECT / "train.py", "--trainer", "CLIP", "--output-dir", work / "maple/clip", *flags)
-    dept, tuned, clip = (predictions_in(work / "maple" / name) for name in ("dept", "opt", "clip"))
+    run(sys.executable, PROJECT / "train.py", "--trainer", "CLIP", "--output-dir", work / "deep/clip", *flags)
+    dept, tuned, clip = (predictions_in(work / "deep" / name) for name in ("dept", "opt", "clip"))
     assert (tuned["predicted"] != clip["predicted"]).any()
     np.testing.assert_array_equal(
         dept["predicted"], np.where(clip["predicted"] < 5, tuned["predicted"], clip["predicted"])
     )
-    table = run(sys.executable, "-m", "decoop", "report", work / "maple")
+    table = run(sys.executable, "-m", "decoop", "report", work / "deep")
     print(f"\n{table}")
     assert table.count("Results:") == 1
-    assert "DePt (host's MaPLe)" in table
+    assert "DePt (host's IVLP)" in table

@@ -32,12 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    files = [args.dataset_config_file, args.config_file]
-    if args.dataset:
-        if args.dataset_config_file:
-            raise DecoopError("Give --dataset or --dataset-config-file, not both.")
-        files[0] = CONFIGS / "datasets" / f"{dataset_class(args.dataset).name}.yaml"
-    from_files = {key: value for path in files if path for key, value in read_yaml(path).items()}
+    if args.dataset and args.dataset_config_file:
+        raise DecoopError("Give --dataset or --dataset-config-file, not both.")
+    files = filter(None, (args.dataset_config_file, args.config_file))
+    from_files = {key: value for path in files for key, value in read_yaml(path).items()}
     flags = {
         "TRAINER.NAME": args.trainer,
         "DATASET.ROOT": args.root,
@@ -46,6 +44,8 @@ def run(args: argparse.Namespace) -> None:
         "OUTPUT_DIR": args.output_dir,
         "RESUME": args.resume,
     }
+    if args.dataset:
+        flags |= read_yaml(CONFIGS / "datasets" / f"{dataset_class(args.dataset).name}.yaml")
     cfg = resolve(Request(from_files, options.typed_keys(args, flags)))
     dataset_class(cfg.DATASET.NAME)
     only_test = args.eval_only or (args.model_dir and cfg.TRAINER.NAME in WRAPPERS)

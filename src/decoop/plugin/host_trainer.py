@@ -19,7 +19,7 @@ from decoop.datasets.task import Source, Task
 from decoop.errors import DecoopError
 from decoop.running import keys
 from decoop.running.coop_checkpoint import logged_origin
-from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state
+from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
 from decoop.running.origin import Origin
 
 RECIPE_KEYS = ("OPTIM.", "INPUT.", "DATALOADER.TRAIN_X.", "TRAINER.")
@@ -70,6 +70,8 @@ class DasslTrainer:
         names, test = list(source.dataset.classnames), source.dataset.test
         trainer = self._build(DatasetView(names, test, test), {})
         data = {key: value for key, value in self.logged.items() if key in ("DATASET.NUM_SHOTS", "MODEL.BACKBONE.NAME")}
+        for name in trainer.get_model_names():
+            data |= which_checkpoint(find_checkpoint(folder / name, epoch), keys.flatten(self.cfg) | self.logged)
         origin = logged_origin(folder, self.name, data, self.logged)
         for name, state in self._checked_states(trainer).items():
             if key := _suffix_key(state):  # each row spells a class name

@@ -1,6 +1,5 @@
 """A checkpoint of CoOp's or CoCoOp's own code, as one of our models."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from decoop.methods.coop import CoOp
 from decoop.methods.dense import Dense
 from decoop.running import keys
 from decoop.running.config import Config, applies, is_setting
-from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state
+from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
 from decoop.running.model_file import Model
 from decoop.running.origin import Origin
 
@@ -49,11 +48,13 @@ class CoOpCheckpoint:
             raise DecoopError(f"{path} has a context for each base class (CSC), and so none for a new class.")
         if not logged and trainer == "CoOp":
             log.warning("No log.txt beside the checkpoint: set TRAINER.COOP.CLASS_TOKEN_POSITION unless it was end.")
-        settings = {}
+        settings = which_checkpoint(path, logged)
         for key in filter(keys.schema().__contains__, logged):
             if is_setting(key) and applies(key, [trainer]) and key not in keys.TEST_KEYS:
-                with contextlib.suppress(DecoopError):  # a recipe that we could not have trained can still be scored
+                try:
                     settings[key] = keys.checked(key, logged[key])
+                except DecoopError:  # a recipe that we could not have trained can still be scored
+                    settings[f"HOST.{key}"] = logged[key]
         settings[f"TRAINER.{trainer.upper()}.N_CTX"] = len(state["ctx"])
         return cls(state, logged_origin(path, trainer, settings, logged))
 

@@ -39,6 +39,11 @@ def find_checkpoint(folder: Path, epoch: int | None) -> Path:
     return found[str(epochs[-1] if epoch is None else epoch)]
 
 
+def which_checkpoint(path: Path, config: keys.Flat) -> keys.Flat:
+    """A setting that keeps any but the last epoch's results apart."""
+    return {} if path.name == f"model.pth.tar-{config.get('OPTIM.MAX_EPOCH')}" else {"CHECKPOINT": path.name}
+
+
 def read_state(path: Path) -> dict[str, Tensor]:
     allowed = torch.serialization.get_safe_globals()  # leaving the context removes what it was given
     try:

@@ -108,6 +108,7 @@ class Experiment:
         # Our defaults say nothing of how another program trained its checkpoint.
         known = (*self.cfg.request.said, "DATASET.BASE_", "DATASET.SUB", "MODEL.", "TRAINER.DEPT.")
         settings = {key: value for key, value in settings.items() if key.startswith(known)}
+        settings |= {key: value for key, value in self.origin.settings.items() if key not in keys.schema()}
         return settings if self.is_home else settings | {"TRAINED_ON": self.origin.dataset}
 
     def describe(self, uses_shots: bool) -> Record:

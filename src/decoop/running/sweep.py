@@ -91,8 +91,8 @@ def plan(
     jobs = [Job(trainer, dataset, count, seed, **shared) for dataset, trainer, count, seed in grid]  # type: ignore[arg-type]
     typed, configs = jobs[0].typed, [job.config() for job in jobs]
     for key in typed:
-        if key in (*AXES, "OUTPUT_DIR", "RESUME"):
-            raise DecoopError(f"A sweep sets {key} itself. Use {AXES.get(key, '--output')}.")
+        if key in (*AXES, "OUTPUT_DIR", "RESUME", "TEST.NO_TEST"):
+            raise DecoopError(f"A sweep sets {key} itself." + f" Use {AXES.get(key)}." * (key in AXES))
         checked(key, typed[key])
         if not any(cfg.uses(key) for cfg in configs):
             raise DecoopError(f"None of {', '.join(names)} uses {key}. Leave that out.")
