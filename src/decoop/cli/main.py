@@ -1,6 +1,8 @@
 """The `decoop` command."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -39,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="`decoop COMMAND --help` says more")
     name = parser.parse_args(argv[:1] or ["--help"]).command
+    if name != "dassl":  # a host's program starts and ends as it would alone
+        _shorten_start_and_exit()
     command = import_module(f"decoop.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"decoop {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
@@ -57,3 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished work is kept: run the same command to go on.", file=sys.stderr)
         return INTERRUPTED
+
+
+def _shorten_start_and_exit() -> None:
+    # Loading and packing weights is mostly page faults. With this, torch asks Linux for huge pages.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Python's last garbage collections would spend a second on torch's modules.
+    atexit.register(gc.freeze)
