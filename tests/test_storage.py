@@ -59,6 +59,13 @@ def test_an_image_replaced_under_the_same_name_and_time(tiny_clip, images):
     assert not encode(images[:1]).equal(old)
 
 
+def test_another_jpeg_library_does_not_share_embeddings(tiny_clip, images, encoded, monkeypatch):
+    ImageEncoder(tiny_clip, True)(images)
+    monkeypatch.setattr("decoop.backbone.encoding.JPEG_LIBRARY", "libjpeg 0")
+    ImageEncoder(tiny_clip, True)(images)
+    assert sum(encoded) == 2 * len(images)
+
+
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:50], lambda b: b"", lambda b: b[:500] + bytes([b[500] ^ 64]) + b[501:]]
 )

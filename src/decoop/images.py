@@ -9,13 +9,15 @@ from typing import cast
 
 import numpy as np
 import xxhash
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError, features
 
 from decoop.errors import DecoopError
 
 ImageSource = str | os.PathLike[str] | Image.Image
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "JPEG2000")
+# The two give slightly different pixels, enough to move EuroSAT's zero-shot accuracy by a point.
+JPEG_LIBRARY = "libjpeg-turbo" if features.check_feature("libjpeg_turbo") else f"libjpeg {features.version('jpg')}"
 MAX_PIXELS = 250_000_000
 # CLIP scales the short side up to its input size, so a thin strip would become enormous.
 MAX_ASPECT_RATIO = 500

@@ -16,6 +16,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation import records
 from decoop.evaluation.records import Record, read_run
 from decoop.files import write_json
+from decoop.images import JPEG_LIBRARY
 
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files
@@ -64,7 +65,7 @@ class RunFolder:
         self.seconds[stage] = round(time.perf_counter() - start, 2)
 
     def finish(self, outcome: Record) -> None:
-        versions = {package: version(package) for package in PACKAGES}
+        versions = {package: version(package) for package in PACKAGES} | {"jpeg": JPEG_LIBRARY}
         result = self.record | outcome | {"versions": versions, "seconds": self.seconds}
         write_json(self.path / records.RESULT_FILE, result)
         shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
