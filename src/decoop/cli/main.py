@@ -66,5 +66,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _shorten_start_and_exit() -> None:
     # Loading and packing weights is mostly page faults. With this, torch asks Linux for huge pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # Python's last garbage collections would spend a second on torch's modules.
+    # Python's garbage collector would spend a second on torch's modules as they load, and another at exit.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
