@@ -1,11 +1,13 @@
-"""Whole commands, as a user waits for them."""
+"""Whole commands and API calls, as a user waits for them."""
 
 import json
 import os
 import statistics
 
-from measuring import IMAGENET, Bench, decoop, process, show, write_photos
+import numpy as np
+from measuring import IMAGENET, Bench, decoop, process, random_features, seconds, show, write_photos
 
+from decoop.api import OpenWorldClassifier
 from decoop.backbone import names
 from decoop.datasets.benchmarks import BENCHMARKS
 
@@ -45,19 +47,8 @@ def commands(bench: Bench) -> None:
         f"{decoop('predict', home / 'model', home / 'photos')[0]:.1f} s; {elapsed:.1f} s",
     )
 
-    decoop(
-        "train",
-        "--trainer",
-        "SoftDePt",
-        "--dataset",
-        "folder",
-        "--root",
-        home / "photos",
-        "--backbone",
-        backbone,
-        "--output-dir",
-        home / "run",
-    )
+    data = ("--dataset", "folder", "--root", home / "photos", "--backbone", backbone)
+    decoop("train", "--trainer", "SoftDePt", *data, "--output-dir", home / "run")
     result = json.loads((home / "run/result.json").read_text())
     result["shots"]["images"] = [f"dataset/images/class/image_{number:08d}.jpg" for number in range(SHOTS_RECORDED)]
     for number in range(RUNS):
@@ -65,3 +56,15 @@ def commands(bench: Bench) -> None:
         place = {"dataset": BENCHMARKS[number // 5 % 11].name, "method": f"method {number // 55}", "seed": number % 5}
         (folder / "result.json").write_text(json.dumps(result | place, indent=1))
     show(f"`report --table all` on {RUNS:,} runs", f"{decoop('report', home / 'runs', '--table', 'all')[0]:.2f} s")
+
+
+def api(bench: Bench) -> None:
+    clip, classes = bench.clip(), [f"{name} {number}" for number, name in enumerate(IMAGENET)]  # two names repeat
+    shots, images = (random_features(count, clip).cpu().numpy() for count in (16 * 500, 100_000))
+    classifier = OpenWorldClassifier(new_classes=classes[500:], backbone=clip.name)
+    fit = seconds(lambda: classifier.fit(shots, np.repeat(classes[:500], 16)), 1)
+    one, many = seconds(lambda: classifier.predict(images[:1]), 20), seconds(lambda: classifier.predict(images), 1)
+    show(
+        "The API at 1,000 classes: `fit`; `predict` on one embedding; on 100,000",
+        f"{fit:.1f} s; {1000 * one:.1f} ms; {many:.1f} s",
+    )

@@ -232,9 +232,7 @@ class Benchmark:
         for size in (100, 1000):
             classes = Classes(tuple(" ".join(chance.sample(words, 2)) for _ in range(size)))
             labels = torch.arange(size).repeat(16)
-            start = time.perf_counter()
             texts = clip.encode_names(PLAIN_TEMPLATE, classes.base)
-            encoding = time.perf_counter() - start
             noise = torch.randn(len(labels), texts.shape[1], generator=generator) / texts.shape[1] ** 0.5
             shots = Shots(functional.normalize(0.2 * texts[labels] + noise, dim=1), labels)
             seconds = []
@@ -243,8 +241,8 @@ class Benchmark:
                 model = softdept.fit(clip, shots, classes, template=PLAIN_TEMPLATE, transductive=False, seed=seed)
                 seconds.append(time.perf_counter() - start)
             megabytes = sum(tensor.nbytes for tensor in vars(model.base).values()) / 1e6
-            rows.append([size, statistics.median(seconds), encoding, megabytes])
-        headers = ["Base classes", "Fit (s)", "Encoding the names alone (s)", "Model (MB)"]
+            rows.append([size, statistics.median(seconds), megabytes])
+        headers = ["Base classes", "Fit (s)", "Model (MB)"]
         show(f"Fitting at 16 shots on {torch.get_num_threads()} threads, median of 3", headers, rows)
 
 

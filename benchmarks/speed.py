@@ -21,6 +21,7 @@ PARTS = {
     "classes": scale.classes,
     "streaming": scale.streaming,
     "commands": commands.commands,
+    "api": commands.api,
 }
 
 

@@ -1,6 +1,7 @@
 """Whole DeCoOp runs. The baseline would take hours, so it is scaled up from its steps."""
 
 import os
+import statistics
 from functools import partial
 from pathlib import Path
 
@@ -51,30 +52,21 @@ def eurosat(bench: Bench, root: Path) -> None:
     baseline = (
         steps * seconds(plain_step(clip, names)) + (EPOCHS * shots + PASSES_OVER_THE_TEST_SET * len(test)) * image
     )
-    floor = steps * step_floor(bench, clip, names) + shots * image_floor(bench, clip)
+    training_floor, encoding_floor = steps * step_floor(bench, clip, names), image_floor(bench, clip)
+    seed_floor = training_floor + shots * encoding_floor
 
     os.environ["DECOOP_CACHE"] = str(bench.scratch / "cold cache")
-    common = ("--root", root, "--backbone", clip.name)
-    cold, _, table = decoop(
-        "sweep", "--trainers", "DeCoOp", "--datasets", "eurosat", *common, "--output", bench.scratch / "runs"
-    )
-    compare(
-        "DeCoOp on EuroSAT, five seeds from a cold cache",
-        cold,
-        SEEDS * baseline,
-        SEEDS * floor + len(test) * image_floor(bench, clip),
-    )
-    flags = (
-        "--trainer",
-        "DeCoOp",
-        "--dataset",
-        "eurosat",
-        "--seed",
-        SEEDS + 1,
-        "--output-dir",
-        bench.scratch / "further",
-    )
-    further, memory, _ = decoop("train", *common, *flags)
-    compare("A further seed, the whole process with its 80 new shots", further, baseline, floor)
-    accuracy = table.splitlines()[-1].split("|")[4].strip()
-    show("Its peak memory; the five seeds' accuracy", f"{memory:.2f} GB; {accuracy}")
+    common, home = ("--root", root, "--backbone", clip.name), bench.scratch / "eurosat"
+    cold, _, table = decoop("sweep", "--trainers", "DeCoOp", "--datasets", "eurosat", *common, "--output", home)
+    compare("Five seeds from a cold cache", cold, SEEDS * baseline, SEEDS * seed_floor + len(test) * encoding_floor)
+    show("Their accuracy", table.splitlines()[-1].split("|")[4].strip())
+
+    def further_seeds(folder: str) -> tuple[float, float]:
+        """The median seconds and the peak memory of three processes."""
+        train = ("train", "--trainer", "DeCoOp", "--dataset", "eurosat", *common)
+        runs = [decoop(*train, "--seed", SEEDS + n, "--output-dir", home / folder / str(n)) for n in (1, 2, 3)]
+        return statistics.median(run[0] for run in runs), max(run[1] for run in runs)
+
+    further, memory = further_seeds("further")
+    compare(f"A further seed, encoding its {shots} shots ({memory:.1f} GB)", further, baseline, seed_floor)
+    compare("The same with its shots cached", further_seeds("again")[0], baseline, training_floor)
