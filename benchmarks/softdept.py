@@ -7,13 +7,13 @@ import argparse
 import functools
 import random
 import statistics
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
+from measuring import seconds
 from softdept_tasks import Task, borrowed_task, load_folder, standard_task
 from tabulate import tabulate
 from torch.nn import functional
@@ -235,13 +235,10 @@ class Benchmark:
             texts = clip.encode_names(PLAIN_TEMPLATE, classes.base)
             noise = torch.randn(len(labels), texts.shape[1], generator=generator) / texts.shape[1] ** 0.5
             shots = Shots(functional.normalize(0.2 * texts[labels] + noise, dim=1), labels)
-            seconds = []
-            for seed in range(3):
-                start = time.perf_counter()
-                model = softdept.fit(clip, shots, classes, template=PLAIN_TEMPLATE, transductive=False, seed=seed)
-                seconds.append(time.perf_counter() - start)
-            megabytes = sum(tensor.nbytes for tensor in vars(model.base).values()) / 1e6
-            rows.append([size, statistics.median(seconds), megabytes])
+            settings = {"template": PLAIN_TEMPLATE, "transductive": False, "seed": 0}
+            fit = functools.partial(softdept.fit, clip, shots, classes, **settings)
+            megabytes = sum(tensor.nbytes for tensor in vars(fit().base).values()) / 1e6
+            rows.append([size, seconds(fit, warm_up=False), megabytes])
         headers = ["Base classes", "Fit (s)", "Model (MB)"]
         show(f"Fitting at 16 shots on {torch.get_num_threads()} threads, median of 3", headers, rows)
 
