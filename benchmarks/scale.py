@@ -15,7 +15,7 @@ from decoop.methods.base import Classes, Shots
 from decoop.methods.prompts import ContextStart
 from decoop.methods.recipe import Recipe
 from decoop.methods.training import Monitor, Training
-from decoop.running.scoring import score_all
+from decoop.runs.scoring import score_all
 
 TINY = {
     "embed_dim": 32,

@@ -10,7 +10,7 @@ import towers
 import training
 from measuring import Bench, hardware, show
 
-from decoop.running.lesson import PRECISIONS
+from decoop.runs.lesson import PRECISIONS
 
 PARTS = {
     "parity": towers.parity,

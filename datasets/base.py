@@ -55,7 +55,7 @@ class Dataset(DatasetView):
 
     name: ClassVar[str]
     template = "a photo of a {}."
-    as_displayed = False  # see `decoop.images.read_image`
+    as_displayed = False  # see `decoop.inputs.images.read_image`
 
     def __init__(self, cfg: Any) -> None:
         options, seed = cfg.DATASET, cfg.SEED

@@ -7,7 +7,7 @@ from decoop.console import progress
 from decoop.datasets.base import Dataset
 from decoop.datasets.embeddings import OpenWorldEmbeddings
 from decoop.errors import DecoopError
-from decoop.images import read_image
+from decoop.inputs.images import read_image
 
 IMAGES_PER_ROUND = 1024
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from decoop.datasets.base import Dataset, Row, Splits
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError, UnreadableImages
-from decoop.images import content_key
+from decoop.inputs.images import content_key
+from decoop.inputs.labelled import Labelled, read_labelled
 from decoop.names import name_key
-from decoop.photos.labelled import Labelled, read_labelled
 
 TEST_EVERY = 3
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from decoop.datasets.base import Row, Splits
 from decoop.errors import DecoopError
 from decoop.files import read_text
+from decoop.inputs.folders import is_clutter
 from decoop.names import listing, tidy
-from decoop.photos.folders import is_clutter
 
 SPLITS = ("train", "test", "val")
 

@@ -3,8 +3,8 @@ import safetensors.torch
 
 from decoop.backbone.encoding import ImageEncoder
 from decoop.configs import CONFIGS
-from decoop.running.config import Request, resolve
-from decoop.running.keys import read_yaml
+from decoop.runs.config import Request, resolve
+from decoop.runs.keys import read_yaml
 from decoop.trainers import TRAINERS
 from support import PROJECT, result_in
 

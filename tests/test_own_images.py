@@ -102,7 +102,7 @@ def test_names_stay_text(fit, decoop, photos, tmp_path):
 
 
 def test_the_contact_sheet_shows_the_least_certain(fit, predict, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("decoop.photos.contact_sheet.IMAGES_PER_LABEL", 2)
+    monkeypatch.setattr("decoop.evaluation.review_page.IMAGES_PER_LABEL", 2)
     fit("--trainer", "CLIP")
     rows, page = predict(photos, "--html", "sheet.html"), (tmp_path / "sheet.html").read_text()
     for label in {row["label"] for row in rows}:

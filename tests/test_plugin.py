@@ -12,8 +12,8 @@ from decoop.console import log
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
 from decoop.plugin import register
-from decoop.running import hosting
-from decoop.running.config import nested
+from decoop.runs import hosting
+from decoop.runs.config import nested
 from decoop.trainers import TRAINERS, trainer_class
 from support import NAMES, result_in, write_coop_checkpoint
 

@@ -16,7 +16,7 @@ import torch
 from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.image_tower import ImageTower
 from decoop.errors import DecoopError
-from decoop.running.model_file import Model
+from decoop.runs.model_file import Model
 from support import result_in, write_picture
 
 

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from decoop.methods.prompts import Prompts
-from decoop.running.model_file import Model
+from decoop.runs.model_file import Model
 from decoop.trainers import TRAINERS
 from support import NAMES, edit_split, predictions_in, result_in, write_coop_checkpoint, write_eurosat, write_picture
 

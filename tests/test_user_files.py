@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from decoop.errors import DecoopError
-from decoop.images import read_image
-from decoop.photos.labelled import read_labelled
-from decoop.photos.sheets import read_label_table, read_names
+from decoop.inputs.images import read_image
+from decoop.inputs.labelled import read_labelled
+from decoop.inputs.tables import read_label_table, read_names
 from support import NAMES, picture, write_photos, write_picture
 
 CLEAN = picture(0, 0).quantize(32).convert("RGB")

@@ -17,16 +17,16 @@ from decoop.evaluation.records import Record
 from decoop.files import digest
 from decoop.methods.base import Method, Prediction
 from decoop.methods.training import Training
-from decoop.running import hosting, keys
-from decoop.running.checkpoints import Checkpoints
-from decoop.running.config import Config
-from decoop.running.coop_checkpoint import MODEL_FOLDER, CoOpCheckpoint
-from decoop.running.experiment import Experiment
-from decoop.running.lesson import Lesson
-from decoop.running.model_file import Model
-from decoop.running.origin import Origin
-from decoop.running.run_folder import CHECKPOINTS, RunFolder, differences, slug
-from decoop.running.scoring import score_all
+from decoop.runs import hosting, keys
+from decoop.runs.checkpoints import Checkpoints
+from decoop.runs.config import Config
+from decoop.runs.coop_checkpoint import MODEL_FOLDER, CoOpCheckpoint
+from decoop.runs.experiment import Experiment
+from decoop.runs.lesson import Lesson
+from decoop.runs.model_file import Model
+from decoop.runs.origin import Origin
+from decoop.runs.run_folder import CHECKPOINTS, RunFolder, differences, slug
+from decoop.runs.scoring import score_all
 
 # CoOp's parse_test_res.py waits for the first line, and PromptSRC's for the second.
 END_OF_TRAINING = "Finish training\nFinished training"

@@ -2,7 +2,7 @@
 
 from decoop.methods import cocoop
 from decoop.methods.training import Training
-from decoop.running.lesson import Lesson
+from decoop.runs.lesson import Lesson
 from decoop.trainers.base import Trainer
 
 

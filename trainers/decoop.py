@@ -3,7 +3,7 @@
 from decoop.methods import decoop
 from decoop.methods.recipe import Recipe
 from decoop.methods.training import Training
-from decoop.running.lesson import Lesson
+from decoop.runs.lesson import Lesson
 from decoop.trainers.base import Trainer
 
 

@@ -11,9 +11,9 @@ from decoop.evaluation.records import Record
 from decoop.methods import dept
 from decoop.methods.base import Prediction
 from decoop.methods.training import Training
-from decoop.running.lesson import Lesson
-from decoop.running.run_folder import RunFolder
-from decoop.running.scoring import score_all
+from decoop.runs.lesson import Lesson
+from decoop.runs.run_folder import RunFolder
+from decoop.runs.scoring import score_all
 from decoop.trainers.wrapper import Wrapper
 
 

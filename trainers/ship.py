@@ -4,7 +4,7 @@ from decoop.methods import coop, ship
 from decoop.methods.prompts import ContextStart
 from decoop.methods.recipe import Recipe
 from decoop.methods.training import Training
-from decoop.running.lesson import Lesson
+from decoop.runs.lesson import Lesson
 from decoop.trainers.base import Trainer
 
 ADAMW_DECAY = 0.01  # torch's default, which SHIP's code leaves in place

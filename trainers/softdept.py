@@ -2,8 +2,8 @@
 
 from decoop.methods import softdept
 from decoop.methods.training import Training
-from decoop.running.config import Config
-from decoop.running.lesson import Lesson
+from decoop.runs.config import Config
+from decoop.runs.lesson import Lesson
 from decoop.trainers.base import Trainer
 
 

@@ -8,12 +8,12 @@ from decoop.errors import DecoopError
 from decoop.evaluation.records import read_run
 from decoop.methods.base import Method, Prediction, without_detector
 from decoop.methods.training import Training
-from decoop.running import keys
-from decoop.running.config import WRAPPERS, trainers_of
-from decoop.running.experiment import Experiment
-from decoop.running.lesson import Lesson
-from decoop.running.origin import Origin
-from decoop.running.run_folder import HOST_MODEL, RunFolder
+from decoop.runs import keys
+from decoop.runs.config import WRAPPERS, trainers_of
+from decoop.runs.experiment import Experiment
+from decoop.runs.lesson import Lesson
+from decoop.runs.origin import Origin
+from decoop.runs.run_folder import HOST_MODEL, RunFolder
 from decoop.trainers import trainer_class
 from decoop.trainers.base import Trainer
 

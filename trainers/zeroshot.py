@@ -2,7 +2,7 @@
 
 from decoop.methods.training import Training
 from decoop.methods.zeroshot import PLAIN_TEMPLATE, SEVEN_TEMPLATES, ZeroShot
-from decoop.running.lesson import Lesson
+from decoop.runs.lesson import Lesson
 from decoop.trainers.base import Trainer
 
 

@@ -14,12 +14,12 @@ from decoop.backbone.clip import load_backbone
 from decoop.backbone.encoding import ImageEncoder
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import Outcomes, judge
-from decoop.images import ImageSource
+from decoop.fitting import Estimate, Fitting, embed, labelled_inputs, with_new_names
+from decoop.inputs.images import ImageSource
 from decoop.methods.base import Prediction
 from decoop.names import listing, name_key
-from decoop.photos.fitting import Estimate, Fitting, embed, labelled_inputs, with_new_names
-from decoop.running.model_file import Model
-from decoop.running.scoring import score_all
+from decoop.runs.model_file import Model
+from decoop.runs.scoring import score_all
 from decoop.trainers import DEFAULT_TRAINER
 
 # Paths or PIL images; or embeddings [images, dim] from the same backbone.

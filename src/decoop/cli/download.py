@@ -9,7 +9,7 @@ from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.benchmarks import BENCHMARKS
 from decoop.errors import DecoopError
-from decoop.running.keys import defaults
+from decoop.runs.keys import defaults
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from decoop.console import log
 from decoop.datasets.base import choose_base
 from decoop.datasets.embeddings import Embeddings
 from decoop.errors import DecoopError
-from decoop.running import keys
+from decoop.runs import keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def run(args: argparse.Namespace) -> None:
         raise DecoopError(
             f"The file holds the whole test split. Give {' or '.join(keys.TEST_KEYS)} when you train on it."
         )
-    from decoop.running.experiment import Experiment
-    from decoop.running.hosting import Host
+    from decoop.runs.experiment import Experiment
+    from decoop.runs.hosting import Host
 
     experiment = Experiment(cfg, Host(cfg))
     dataset, names = experiment.source.dataset, experiment.source.dataset.classnames

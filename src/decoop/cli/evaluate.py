@@ -8,7 +8,7 @@ from decoop.cli import options
 from decoop.console import log
 from decoop.evaluation.metrics import compute_metrics
 from decoop.files import check_writable
-from decoop.photos.labelled import read_labelled
+from decoop.inputs.labelled import read_labelled
 from decoop.tabular import markdown
 
 

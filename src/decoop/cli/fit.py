@@ -7,8 +7,8 @@ from decoop.cli import options
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.files import check_writable
-from decoop.photos.labelled import read_labelled
-from decoop.running.config import pairs
+from decoop.inputs.labelled import read_labelled
+from decoop.runs.config import pairs
 from decoop.trainers import DEFAULT_TRAINER
 
 

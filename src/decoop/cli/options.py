@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decoop.datasets import DATASETS, dataset_class
-from decoop.photos.sheets import read_names
-from decoop.running.config import Config, Request, pairs, resolve
-from decoop.running.keys import Flat
+from decoop.inputs.tables import read_names
+from decoop.runs.config import Config, Request, pairs, resolve
+from decoop.runs.keys import Flat
 
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier

@@ -9,10 +9,10 @@ from pathlib import Path
 from decoop.cli import options
 from decoop.console import log, progress
 from decoop.errors import DecoopError
+from decoop.evaluation.review_page import ContactSheet
 from decoop.files import check_writable
+from decoop.inputs.folders import find_images
 from decoop.names import listing
-from decoop.photos.contact_sheet import ContactSheet
-from decoop.photos.folders import find_images
 from decoop.tabular import printable, write_csv
 
 COLUMNS = ("path", "label", "probability", "base_score")

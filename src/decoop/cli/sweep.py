@@ -14,8 +14,8 @@ from decoop.evaluation.groups import group_runs
 from decoop.evaluation.records import read_run
 from decoop.evaluation.tables import build_tables, render
 from decoop.names import listing
-from decoop.running import executors
-from decoop.running.sweep import Job, Outcome, by_dataset, plan
+from decoop.runs import executors
+from decoop.runs.sweep import Job, Outcome, by_dataset, plan
 
 CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.txt
 

@@ -7,8 +7,8 @@ from decoop.configs import CONFIGS
 from decoop.console import Console
 from decoop.datasets import dataset_class
 from decoop.errors import DecoopError
-from decoop.running.config import WRAPPERS, Request, resolve
-from decoop.running.keys import read_yaml
+from decoop.runs.config import WRAPPERS, Request, resolve
+from decoop.runs.keys import read_yaml
 from decoop.trainers import TRAINERS, trainer_class
 
 CONSOLES = [Console("stdout")]  # as CoOp's train.py

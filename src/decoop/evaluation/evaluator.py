@@ -9,7 +9,7 @@ from torch import Tensor
 from decoop.console import log
 from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
 from decoop.methods.base import without_detector
-from decoop.running import hosting
+from decoop.runs import hosting
 
 
 class OPT:

@@ -6,7 +6,7 @@ import torch
 from dassl.optim import lr_scheduler
 from torch.optim.lr_scheduler import LRScheduler
 
-from decoop.running.dassl_files import CHECKPOINT_TYPES
+from decoop.runs.dassl_files import CHECKPOINT_TYPES
 
 
 def mend_dassl() -> None:

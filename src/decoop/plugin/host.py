@@ -15,10 +15,10 @@ from dassl.utils import set_random_seed
 from decoop.datasets.base import Dataset
 from decoop.errors import DecoopError
 from decoop.plugin.host_trainer import DasslTrainer, changed, count_trained_classes
-from decoop.running import keys
-from decoop.running.config import WRAPPERS, Config, Request, resolve
-from decoop.running.dassl_files import logged_config
-from decoop.running.hosting import Host
+from decoop.runs import keys
+from decoop.runs.config import WRAPPERS, Config, Request, resolve
+from decoop.runs.dassl_files import logged_config
+from decoop.runs.hosting import Host
 from decoop.trainers import trainer_name
 from decoop.trainers.base import Trainer
 

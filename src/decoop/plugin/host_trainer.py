@@ -17,10 +17,10 @@ from torch import Tensor
 from decoop.datasets.base import DatasetView
 from decoop.datasets.task import Source, Task
 from decoop.errors import DecoopError
-from decoop.running import keys
-from decoop.running.coop_checkpoint import logged_origin
-from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
-from decoop.running.origin import Origin
+from decoop.runs import keys
+from decoop.runs.coop_checkpoint import logged_origin
+from decoop.runs.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
+from decoop.runs.origin import Origin
 
 RECIPE_KEYS = ("OPTIM.", "INPUT.", "DATALOADER.TRAIN_X.", "TRAINER.")
 OUR_SECTIONS = ("TRAINER.NAME", "TRAINER.DEPT.", "TRAINER.OPT.", "TRAINER.DECOOP.", "TRAINER.SOFTDEPT.")

@@ -13,7 +13,7 @@ from decoop.console import Console, log
 from decoop.datasets import DATASETS
 from decoop.evaluation.evaluator import OPT
 from decoop.plugin.host import DasslHost
-from decoop.running import hosting, keys
+from decoop.runs import hosting, keys
 from decoop.trainers import PREFIX, TRAINERS, trainer_class
 
 CONSOLE = Console("stdout")

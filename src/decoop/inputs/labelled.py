@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from decoop.errors import DecoopError
+from decoop.inputs.folders import entries, find_images, is_image
+from decoop.inputs.tables import read_label_table
 from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
-from decoop.photos.folders import entries, find_images, is_image
-from decoop.photos.sheets import read_label_table
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 

@@ -16,11 +16,11 @@ from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
 from decoop.methods.base import Classes, Shots
 from decoop.names import listing
-from decoop.running import keys
-from decoop.running.config import Config
-from decoop.running.hosting import Host
-from decoop.running.lesson import Lesson, open_backbone
-from decoop.running.origin import Origin
+from decoop.runs import keys
+from decoop.runs.config import Config
+from decoop.runs.hosting import Host
+from decoop.runs.lesson import Lesson, open_backbone
+from decoop.runs.origin import Origin
 
 
 class Experiment:

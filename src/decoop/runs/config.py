@@ -8,8 +8,8 @@ from typing import Any
 from yacs.config import CfgNode
 
 from decoop.errors import DecoopError
-from decoop.running import keys
-from decoop.running.keys import Flat
+from decoop.runs import keys
+from decoop.runs.keys import Flat
 from decoop.trainers import trainer_name
 
 # The key by which each wrapping trainer names the one that it wraps.

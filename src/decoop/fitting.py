@@ -20,12 +20,12 @@ from decoop.methods.base import Classes, Shots
 from decoop.methods.training import Training
 from decoop.methods.zeroshot import PLAIN_TEMPLATE, ZeroShot
 from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
-from decoop.running.checkpoints import ProgressBars
-from decoop.running.config import Request, resolve
-from decoop.running.keys import Flat
-from decoop.running.lesson import Lesson, open_backbone
-from decoop.running.model_file import Model
-from decoop.running.scoring import score_all
+from decoop.runs.checkpoints import ProgressBars
+from decoop.runs.config import Request, resolve
+from decoop.runs.keys import Flat
+from decoop.runs.lesson import Lesson, open_backbone
+from decoop.runs.model_file import Model
+from decoop.runs.scoring import score_all
 from decoop.trainers import trainer_class
 
 FOLDS = 5

@@ -14,12 +14,12 @@ from decoop.backbone.clip import Backbone, best_device, load_backbone
 from decoop.backbone.encoding import ImageEncoder
 from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.images import ImageSource
+from decoop.inputs.images import ImageSource
 from decoop.methods.base import Classes
 from decoop.methods.prompts import ContextStart
 from decoop.methods.recipe import Recipe
-from decoop.running import keys
-from decoop.running.config import Config
+from decoop.runs import keys
+from decoop.runs.config import Config
 
 PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "amp": torch.float16, "bf16": torch.bfloat16}
 PREPROCESSING = {

@@ -7,9 +7,9 @@ from pathlib import Path
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record, read_run
-from decoop.running import keys
-from decoop.running.config import Config, Request, resolve
-from decoop.running.model_file import Model
+from decoop.runs import keys
+from decoop.runs.config import Config, Request, resolve
+from decoop.runs.model_file import Model
 
 # These may differ from the training run's: the backbone is checked by its weights, the rest is not trained.
 FREE_KEYS = ("MODEL.BACKBONE.NAME", "TRAINER.DEPT.", "TRAINER.OPT.", "DATASET.BASE_", *keys.TEST_KEYS)

@@ -12,8 +12,8 @@ from decoop.configs import CONFIGS
 from decoop.console import NOTICE, log
 from decoop.datasets import dataset_class, find_dataset
 from decoop.errors import DecoopError
-from decoop.running.config import WRAPPERS, Config, Request, applies, resolve, trainers_of
-from decoop.running.keys import Flat, checked, read_yaml
+from decoop.runs.config import WRAPPERS, Config, Request, applies, resolve, trainers_of
+from decoop.runs.keys import Flat, checked, read_yaml
 from decoop.trainers import trainer_class, trainer_name
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from decoop.datasets import dataset_class
 from decoop.errors import DecoopError
-from decoop.running import keys
-from decoop.running.config import Config, Request, resolve
+from decoop.runs import keys
+from decoop.runs.config import Config, Request, resolve
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from decoop.datasets.task import Source, Task
-    from decoop.running.origin import Origin
+    from decoop.runs.origin import Origin
 
 # Our trainers divide the classes themselves.
 WHOLE_DATASET = {"DATASET.SUBSAMPLE_CLASSES": "all", "DATASET.BASE_RATIO": -1.0}

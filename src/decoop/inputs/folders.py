@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from decoop.images import looks_like_image
+from decoop.inputs.images import looks_like_image
 
 CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 # Files with these endings count as images, so that an unreadable one is reported and not passed over.

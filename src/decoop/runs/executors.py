@@ -19,7 +19,7 @@ from typing import Any
 
 from decoop.console import NOTICE, Console, log
 from decoop.errors import DecoopError
-from decoop.running.sweep import Job, Outcome, by_dataset, encode_for, run_job
+from decoop.runs.sweep import Job, Outcome, by_dataset, encode_for, run_job
 
 SECONDS_PER_POLL = 10
 

@@ -14,11 +14,11 @@ from decoop.methods.base import Classes, Method
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.coop import CoOp
 from decoop.methods.dense import Dense
-from decoop.running import keys
-from decoop.running.config import Config, applies, is_setting
-from decoop.running.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
-from decoop.running.model_file import Model
-from decoop.running.origin import Origin
+from decoop.runs import keys
+from decoop.runs.config import Config, applies, is_setting
+from decoop.runs.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
+from decoop.runs.model_file import Model
+from decoop.runs.origin import Origin
 
 MODEL_FOLDER = "prompt_learner"
 LEARNED = {

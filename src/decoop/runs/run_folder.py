@@ -16,7 +16,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation import records
 from decoop.evaluation.records import Record, read_run
 from decoop.files import write_json
-from decoop.images import JPEG_LIBRARY
+from decoop.inputs.images import JPEG_LIBRARY
 
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from decoop.errors import DecoopError
 from decoop.files import read_text
+from decoop.inputs.folders import IMAGE_ENDINGS
 from decoop.names import listing, tidy
-from decoop.photos.folders import IMAGE_ENDINGS
 
 DELIMITERS = ",;\t|"
 # Headers, as their letters alone.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from decoop.errors import DecoopError
 from decoop.files import write_atomically
-from decoop.images import read_image
+from decoop.inputs.images import read_image
 from decoop.tabular import printable
 
 IMAGES_PER_LABEL = 12

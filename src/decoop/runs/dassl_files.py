@@ -11,7 +11,7 @@ import yaml
 from torch import Tensor, optim
 
 from decoop.errors import DecoopError
-from decoop.running import keys
+from decoop.runs import keys
 
 
 def _plain_dict(*_: object) -> dict:
