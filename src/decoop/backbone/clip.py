@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -12,8 +13,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from decoop.backbone import names, text_tower
+from decoop.backbone.devices import choose_device
 from decoop.backbone.image_tower import ImageTower
 from decoop.backbone.text_tower import TextTower
+from decoop.backbone.tokenizer import load_tokenizer
 from decoop.errors import DecoopError
 from decoop.files import digest
 
@@ -88,9 +91,7 @@ def spoken(classname: str) -> str:
 
 
 def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    return choose_device()
 
 
 class _SkipRandomInit(TorchFunctionMode):
@@ -105,7 +106,7 @@ class _SkipRandomInit(TorchFunctionMode):
 
 
 def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
-    return _load(names.portable(name), device or best_device(), dtype)
+    return _load(names.portable(name), device or choose_device(), dtype)
 
 
 @functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
@@ -114,7 +115,7 @@ def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
     try:
         with _SkipRandomInit():
             model = open_clip.create_model(model_name, weights, require_pretrained=True)
-        tokenizer = open_clip.get_tokenizer(model_name)
+        tokenizer = load_tokenizer(model_name, Path(name) if Path(name).is_dir() else None)
     except Exception as error:  # open_clip passes on whatever its hub client and file readers raise
         raise DecoopError(
             f"Cannot load the weights of {name}: {str(error)[:400]}\nWithout a network, copy the weights here "

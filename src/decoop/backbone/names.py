@@ -12,6 +12,9 @@ OPENAI_MODELS = {
     name: name.replace("/", "-") + "-quickgelu"
     for name in ("ViT-B/16", "ViT-B/32", "ViT-L/14", "RN50", "RN101", "RN50x4", "RN50x16", "RN50x64")
 }
+# Short names, with open_clip's model name and tag for each.
+SHORT_NAMES = {name: (model, "openai") for name, model in OPENAI_MODELS.items()}
+SHORT_NAMES["SigLIP2-B/16"] = ("ViT-B-16-SigLIP2", "webli")
 
 
 def resolve(name: str) -> tuple[str, str | None]:
@@ -19,8 +22,9 @@ def resolve(name: str) -> tuple[str, str | None]:
     if name.startswith(("hf-hub:", "local-dir:")):
         return name, None
     model, _, weights = name.partition(":")
-    if model in OPENAI_MODELS:
-        return OPENAI_MODELS[model], weights or "openai"
+    if model in SHORT_NAMES:
+        model, tag = SHORT_NAMES[model]
+        return model, weights or tag
     if model in open_clip.list_models():
         if not weights:
             tags = ", ".join(open_clip.list_pretrained_tags_by_model(model)) or "none are published"
@@ -32,7 +36,7 @@ def resolve(name: str) -> tuple[str, str | None]:
     if Path(name).is_dir():
         return f"local-dir:{name}", None
     raise DecoopError(
-        f"Unknown backbone {name!r}. Use one of {', '.join(OPENAI_MODELS)}; an open_clip model as MODEL:TAG, "
+        f"Unknown backbone {name!r}. Use one of {', '.join(SHORT_NAMES)}; an open_clip model as MODEL:TAG, "
         "MODEL:FILE or hf-hub:OWNER/NAME; or a folder that holds open_clip_config.json and the weights."
     )
 

@@ -1,0 +1,40 @@
+"""A backbone's tokenizer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.pretrained import download_pretrained_from_hf
+from open_clip.tokenizer import get_clean_fn
+from torch import Tensor
+
+TOKENIZER_FILE = "tokenizer.json"
+
+
+class SigLip2Tokenizer:
+    """Gives the ids of open_clip's, which needs transformers: a large package that takes seconds to import."""
+
+    def __init__(self, file: Path, context_length: int, clean: str) -> None:
+        from tokenizers import Tokenizer
+
+        self.tokenizer = Tokenizer.from_file(str(file))
+        self.context_length, self.clean = context_length, get_clean_fn(clean)
+
+    def __call__(self, texts: Sequence[str], context_length: int | None = None) -> Tensor:
+        """Token ids [texts, context_length]."""
+        length = context_length or self.context_length
+        self.tokenizer.enable_truncation(length)
+        self.tokenizer.enable_padding(length=length, pad_id=self.tokenizer.token_to_id("<pad>"))
+        return torch.tensor([self.tokenizer.encode(self.clean(text)).ids for text in texts])
+
+
+def load_tokenizer(model_name: str, folder: Path | None) -> Any:
+    """`folder` holds the user's own copy of the weights, if there is one, and may hold the tokenizer too."""
+    text = open_clip.get_model_config(model_name).get("text_cfg", {})
+    if "SigLIP2" not in (repository := text.get("hf_tokenizer_name", "")):
+        return open_clip.get_tokenizer(model_name)
+    if not folder or not (file := folder / TOKENIZER_FILE).is_file():
+        file = Path(download_pretrained_from_hf(repository, TOKENIZER_FILE))
+    return SigLip2Tokenizer(file, text["context_length"], text["tokenizer_kwargs"]["clean"])
