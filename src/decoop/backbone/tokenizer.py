@@ -19,15 +19,20 @@ class SigLip2Tokenizer:
     def __init__(self, file: Path, context_length: int, clean: str) -> None:
         from tokenizers import Tokenizer
 
-        self.tokenizer = Tokenizer.from_file(str(file))
+        tokenizer: Any = Tokenizer.from_file(str(file))
+        # Version 1 compiles first. Both occur, since transformers holds environments to an earlier one.
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self.context_length, self.clean = context_length, get_clean_fn(clean)
 
     def __call__(self, texts: Sequence[str], context_length: int | None = None) -> Tensor:
         """Token ids [texts, context_length]."""
         length = context_length or self.context_length
-        self.tokenizer.enable_truncation(length)
-        self.tokenizer.enable_padding(length=length, pad_id=self.tokenizer.token_to_id("<pad>"))
-        return torch.tensor([self.tokenizer.encode(self.clean(text)).ids for text in texts])
+        tokens = torch.zeros(len(texts), length, dtype=torch.long)  # 0 is the padding
+        for row, text in zip(tokens, texts, strict=True):
+            *words, end = self.tokenizer.encode(self.clean(text)).ids
+            kept = [*words[: length - 1], end]
+            row[: len(kept)] = torch.tensor(kept)
+        return tokens
 
 
 def load_tokenizer(model_name: str, folder: Path | None) -> Any:
