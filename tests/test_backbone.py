@@ -14,7 +14,7 @@ from decoop.backbone.text_tower import TextTower
 from decoop.errors import DecoopError
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.dense import Dense
-from decoop.methods.prompts import PairedPrompts, Prompts
+from decoop.methods.prompts import ChosenPrompts, PairedPrompts, Prompts
 from support import NAMES, picture, plain_text_features, write_tiny_clip
 
 AWKWARD = ["Forest", "sea or lake", "sea", "St. Bernard", "F/A-18", "crème brûlée", "猫", "sea", "Apple_Inc."]
@@ -79,6 +79,15 @@ def test_paired_prompts_use_their_own_contexts(tiny_clip):
         [plain_text_features(tiny_clip, contexts[k], [name]) for k, name in zip(owners, NAMES, strict=True)]
     )
     assert_same_with_gradients(PairedPrompts(tiny_clip, NAMES, owners, 4)(contexts), plain, [contexts])
+
+
+@pytest.mark.parametrize("has_fixed_shapes", [False, True])
+def test_chosen_prompts_use_their_own_names_and_contexts(tiny_clip, has_fixed_shapes):
+    contexts, choice = contexts_for(tiny_clip, 5, 4), [4, 0, 4, 7, 5]
+    prompts = ChosenPrompts(tiny_clip, AWKWARD, 4)
+    prompts.has_fixed_shapes = has_fixed_shapes
+    plain = torch.cat([plain_text_features(tiny_clip, contexts[k], [AWKWARD[n]]) for k, n in enumerate(choice)])
+    assert_same_with_gradients(prompts(contexts, torch.tensor(choice, device=tiny_clip.device)), plain, [contexts])
 
 
 def test_activations_kept_for_the_gradient_stop_growing_with_the_classes(tiny_clip, monkeypatch):

@@ -105,6 +105,6 @@ def test_ships_generator_learns_to_give_each_class_its_features(tiny_clip):
     def closeness(epochs):
         training = Training(Shots(centres[labels], labels), seed=0)
         generate = ship.fit_generator(tiny_clip, classes.base, training, Recipe(epochs, 16, 1e-3, "adamw"))
-        return F.cosine_similarity(generate(latents, [classes.base[label] for label in labels]), centres[labels]).mean()
+        return F.cosine_similarity(generate(latents, labels), centres[labels]).mean()
 
     assert 1 - closeness(40) < (1 - closeness(1)) / 2

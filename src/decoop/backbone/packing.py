@@ -83,6 +83,35 @@ class _TreeBuilder:
         )
 
 
+class Padded:
+    """Sequences padded to one length, so that the shapes of a choice among them depend on its size alone.
+
+    Each chosen sequence gets `slots` learned vectors of its own, numbered after those of the one before.
+    """
+
+    def __init__(self, sequences: Sequence[Tokens], slots: int, device: torch.device) -> None:
+        length = max(map(len, sequences))
+        self.slots = slots
+        self.tokens = torch.tensor([tokens + (0,) * (length - len(tokens)) for tokens in sequences], device=device)
+        self.ends = torch.tensor([len(tokens) - 1 for tokens in sequences], device=device)
+        self.mask = torch.full((length, length), -torch.inf, device=device).triu(1)  # padding comes after the end
+
+    def choose(self, choice: Tensor) -> Packing:
+        """Reads no tensor's value, so a recorded step can do it."""
+        tokens = self.tokens[choice]  # [chosen, length]
+        count, length = tokens.shape
+        order, rows = torch.arange(count, device=tokens.device), torch.arange(count * length, device=tokens.device)
+        tree = Tree(
+            tokens=torch.where(tokens < 0, tokens - self.slots * order[:, None], tokens).flatten(),
+            positions=rows % length,
+            bins=rows.view(count, length),
+            mask=self.mask.expand(count, 1, -1, -1),
+            homes=rows,
+            ends=order * length + self.ends[choice],
+        )
+        return Packing([tree], order)
+
+
 def pack(sequences: Sequence[Tokens], *, rows_per_tree: int, device: torch.device) -> Packing:
     """Trees of about `rows_per_tree` rows each, which bounds the memory of one pass."""
     bin_size = max(map(len, sequences)) + BIN_SLACK

@@ -62,6 +62,23 @@ class PairedPrompts:
         return self.clip.text(self.packing, contexts.flatten(0, 1)[None])[0]
 
 
+class ChosenPrompts:
+    """Names that change from call to call, each behind a context of its own."""
+
+    def __init__(self, clip: Backbone, names: Sequence[str], length: int) -> None:
+        self.clip, self.names = clip, names
+        self.padded = clip.text.pad([_body(clip, name, range(length), "end") for name in names], names, length)
+        # A recorded step needs fixed shapes. A CPU would only pay for the padding.
+        self.has_fixed_shapes = clip.device.type == "cuda"
+
+    def __call__(self, contexts: Tensor, choice: Tensor) -> Tensor:
+        """[batch, length, width], and the number of each one's name, [batch] -> unit features [batch, dim]."""
+        if self.has_fixed_shapes:
+            return self.clip.text(self.padded.choose(choice), contexts.flatten(0, 1)[None])[0]
+        names = [self.names[number] for number in choice.tolist()]
+        return PairedPrompts(self.clip, names, range(len(names)), contexts.shape[1])(contexts)
+
+
 def _body(clip: Backbone, name: str, slots: range, position: str) -> Tokens:
     """The tokens between start and end. The name is tokenized with its full stop, as CoOp does."""
     context = tuple(~slot for slot in slots)
