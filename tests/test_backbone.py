@@ -7,8 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from decoop.backbone import layers
 from decoop.backbone import names as backbone_names
-from decoop.backbone.clip import load_backbone
+from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.text_tower import TextTower
 from decoop.errors import DecoopError
@@ -49,13 +50,13 @@ def test_real_coop_features_logits_and_gradients(real_clip, position):
 
 def test_real_cocoop_logits_and_gradients(real_clip):
     chance, device, names = torch.Generator().manual_seed(0), real_clip.device, AWKWARD[:3]
-    layers = Dense.uniform(512, 32, chance, device), Dense.uniform(32, 512, chance, device)
-    model = CoCoOp(contexts_for(real_clip, 1, 4), *layers)
-    parameters = [model.context, *(layer.weight.requires_grad_() for layer in layers)]
+    dense = Dense.uniform(512, 32, chance, device), Dense.uniform(32, 512, chance, device)
+    model = CoCoOp(contexts_for(real_clip, 1, 4), *dense)
+    parameters = [model.context, *(layer.weight.requires_grad_() for layer in dense)]
     images = real_clip.encode_names("a photo of {}", NAMES[:2])
     plain = [
         real_clip.logit_scale
-        * plain_text_features(real_clip, model.context[0] + layers[1](layers[0](image).relu()), names)
+        * plain_text_features(real_clip, model.context[0] + dense[1](dense[0](image).relu()), names)
         @ image
         for image in images
     ]
@@ -102,6 +103,44 @@ def test_activations_kept_for_the_gradient_stop_growing_with_the_classes(tiny_cl
         kept.append(sum(sizes))
         assert_same_with_gradients(fast, plain_text_features(tiny_clip, contexts[0], names), [contexts])
     assert kept[1] < 1.2 * kept[0]
+
+
+def missing(*arguments):
+    raise AttributeError("this torch has no such operator")
+
+
+@pytest.mark.parametrize("operator", [missing, lambda x, weight, *options: x.new_zeros(len(x), 4)])
+def test_a_torch_without_the_private_operators_gives_the_same(tiny, monkeypatch, operator):
+    usual = load_backbone(tiny, torch.device("cpu"))
+    images, contexts = [picture(0, 0), picture(1, 1)], contexts_for(usual, 2, 4)
+    features, prompts = ImageEncoder(usual, False)(images, cached=False), Prompts(usual, AWKWARD, 4)(contexts)
+    with monkeypatch.context() as patch:
+        patch.setattr(layers, "_packed_product", operator)
+        patch.setattr(layers, "can_pack", layers.can_pack.__wrapped__)
+        unpacked = Backbone(tiny, usual.model, usual.tokenizer)
+        torch.testing.assert_close(ImageEncoder(unpacked, False)(images, cached=False), features, atol=1e-5, rtol=0)
+        fast = Prompts(unpacked, AWKWARD, 4)(contexts)
+    assert not unpacked.text.blocks[0].qkv.packs
+    assert_same_with_gradients(fast, prompts, [contexts])
+
+
+@pytest.mark.parametrize("towers", ["plain", "ResNet", "timm"])
+def test_every_kind_of_tower_honours_half_precision(tiny_clip, towers):
+    vision = {
+        "plain": {"patch_size": 16, "width": 32, "head_width": 16, "layers": 2},
+        "ResNet": {"width": 8, "layers": (1, 1, 1, 1)},
+        "timm": {"timm_model_name": "test_vit", "timm_model_pretrained": False},
+    }[towers]
+    torch.manual_seed(0)
+    text = {"width": 32, "heads": 2, "layers": 2, "no_causal_mask": towers != "plain"}
+    model = open_clip.CLIP(32, vision | {"image_size": 160}, text).to(tiny_clip.device)
+    model.visual.preprocess_cfg = tiny_clip.preprocessing | {"size": (160, 160)}
+    half = torch.float16 if tiny_clip.device.type == "cuda" else torch.bfloat16
+    clips = [Backbone(towers, model, tiny_clip.tokenizer, dtype) for dtype in (torch.float32, half)]
+    images = [ImageEncoder(clip, False)([picture(0, 0), picture(1, 1)], cached=False) for clip in clips]
+    for full, rounded in (images, [clip.encode_names("a {}", NAMES) for clip in clips]):
+        assert rounded.dtype == torch.float32
+        assert 1e-5 < (full - rounded).abs().max() < 0.02
 
 
 def test_real_images_and_templates_match_open_clip(real_clip):

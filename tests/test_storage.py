@@ -28,8 +28,14 @@ def images(photos):
 @pytest.fixture
 def encoded(monkeypatch):
     """How many images have gone through the tower."""
-    counts, run = [], ImageTower.__call__
-    monkeypatch.setattr(ImageTower, "__call__", lambda self, pixels: counts.append(len(pixels)) or run(self, pixels))
+    counts, run = [], ImageEncoder._encoded
+
+    def counted(self, decoded, **options):
+        outcomes = run(self, decoded, **options)
+        counts.append(len(outcomes))
+        return outcomes
+
+    monkeypatch.setattr(ImageEncoder, "_encoded", counted)
     return counts
 
 
@@ -55,7 +61,7 @@ def test_an_image_replaced_under_the_same_name_and_time(tiny_clip, images):
     old = encode(images[:1])
     write_picture(images[0], 2, 77)
     os.utime(images[0], ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert encode(images[:1]).equal(encode(images[:1], cached=False))
+    np.testing.assert_allclose(encode(images[:1]), encode(images[:1], cached=False), atol=1e-5)
     assert not encode(images[:1]).equal(old)
 
 

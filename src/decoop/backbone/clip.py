@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from decoop.backbone import names, text_tower
 from decoop.backbone.devices import choose_device
 from decoop.backbone.image_tower import ImageTower
+from decoop.backbone.layers import autocast
 from decoop.backbone.text_tower import TextTower
 from decoop.backbone.tokenizer import load_tokenizer
 from decoop.errors import DecoopError
@@ -78,7 +79,9 @@ class Backbone:
             return self.text(self.text.pack([self.text.tokenize(text) for text in texts], classnames))[0]
         self.check_names(template, classnames)
         batches = self.tokenizer(texts).to(self.device).split(64)
-        return torch.cat([self.model.encode_text(batch, normalize=True) for batch in batches])
+        with autocast(self.device, self.dtype):
+            features = torch.cat([self.model.encode_text(batch) for batch in batches])
+        return nn.functional.normalize(features.float(), dim=-1)
 
 
 def _written(template: str, classname: str) -> str:
