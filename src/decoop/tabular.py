@@ -1,4 +1,4 @@
-"""Rows as Markdown, LaTeX or CSV. Whatever a name holds, it stays text."""
+"""Text for Markdown, LaTeX or CSV. Whatever a name holds, it stays text."""
 
 import csv
 import re
@@ -8,7 +8,12 @@ from typing import Any, TextIO
 from tabulate import tabulate
 
 Rows = Sequence[Sequence[str]]
-LATEX_SYMBOLS = {"±": r"$\pm$", "α": r"$\alpha$", "ε": r"$\epsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$"}
+LATEX_SYMBOLS = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}"},
+    **{"α": r"$\alpha$", "ε": r"$\epsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$"},
+}
 
 
 def printable(text: str) -> str:
@@ -26,12 +31,9 @@ def markdown(header: Sequence[str], rows: Rows) -> str:
     return tabulate(rows, header, "github", disable_numparse=True)
 
 
-def latex(header: Sequence[str], rows: Rows) -> str:
-    header, *rows = ([printable(cell) for cell in row] for row in (header, *rows))
-    table = tabulate(rows, header, "latex_booktabs", disable_numparse=True)
+def latex_text(text: str) -> str:
     # After a row's end, LaTeX would take a leading [ or * for an argument.
-    table = re.sub(r"(?m)^ ([\[*])", r" {}\1", table)
-    return table.translate(str.maketrans(LATEX_SYMBOLS | {"|": r"\textbar{}"}))
+    return re.sub(r"^\s*[\[*]", r"{}\g<0>", printable(text).translate(str.maketrans(LATEX_SYMBOLS)))
 
 
 def write_csv(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:

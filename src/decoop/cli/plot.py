@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from decoop.cli.report import groups_in
+from decoop.cli.report import runs_in
 from decoop.console import log
 from decoop.errors import DecoopError
+from decoop.evaluation.groups import group_runs
 
 FIGURE_HELP = (
-    "changes (the paper's Figure 2), scores (3), new-accuracy (4), roc (6), shots or ratio; may be repeated "
-    "(default: all that the runs allow)"
+    "changes (the paper's Figure 2), scores (3), new-accuracy (4), roc (6), or accuracy against shots, the base "
+    "ratio or the varied settings: shots, ratio, varied; may be repeated (default: all that the runs allow)"
 )
 
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    groups = [group for group in groups_in(args.folders) if group.runs]
+    groups = [group for group in group_runs(runs_in(args.folders)) if group.runs]
     from decoop.evaluation.drawing import picture
     from decoop.evaluation.figures import FIGURES, NothingToDraw
 

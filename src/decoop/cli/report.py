@@ -4,11 +4,15 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.evaluation.groups import Group, group_runs
-from decoop.evaluation.records import find_runs
-from decoop.evaluation.tables import FORMATS, LAYOUTS, build_tables, render
+from decoop.evaluation.formats import FORMATS, render
+from decoop.evaluation.records import Run, find_runs
+from decoop.evaluation.tables import LAYOUTS, tables_of
 from decoop.names import listing
+from decoop.tabular import printable
+
+ALL = [name for name in LAYOUTS if name not in ("summary", "classes")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,22 +21,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--table", action="append", choices=[*LAYOUTS, "all"], help="may be repeated (default: summary)"
     )
     parser.add_argument("--format", choices=FORMATS, default="github")
+    parser.add_argument(
+        "--against", metavar="METHOD", help="add each row's paired difference from this one, with a 95%% interval"
+    )
     parser.add_argument("--paper", action="store_true", help="add the paper's numbers where the protocol is the same")
     parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="the seeds that every row should have")
 
 
 def run(args: argparse.Namespace) -> None:
-    names = args.table or ["summary"]
-    names = [name for name in LAYOUTS if name != "summary"] if "all" in names else names
-    tables = build_tables(groups_in(args.folders, args.seeds), names, args.paper)
-    if not tables:
-        raise DecoopError("The theorem's table needs a finished run of DePt on base and new classes.")
+    asked = args.table or ["summary"]
+    names = dict.fromkeys(each for name in asked for each in (ALL if name == "all" else [name]))
+    runs = runs_in(args.folders)
+    tables = tables_of(runs, list(names), seeds=args.seeds, with_paper=args.paper, against=args.against)
+    filled = {table.name for table in tables if table.cells}
+    empty = [f"--table {name} needs {LAYOUTS[name].needs}." for name in asked if name not in (*filled, "all")]
+    if not filled:
+        raise DecoopError(" ".join(empty))
+    if args.against and not any(row.against for table in tables for row, _, _ in table.cells):
+        rows = dict.fromkeys(repr(group.method) for table in tables for group in table.groups if group.runs)
+        raise DecoopError(
+            f"Nothing can be compared with {args.against!r}. That takes it and another row in one table of results, "
+            f"with a dataset and a seed in common. The rows are {listing(list(rows))}."
+        )
     print(render(tables, args.format), end="")
+    notes = [note for table in tables for note in table.notes if args.format != "github"]
+    for line in dict.fromkeys(empty + notes):
+        log.warning(printable(line))
 
 
-def groups_in(folders: Sequence[Path], seeds: Sequence[int] | None = None) -> list[Group]:
-    groups = group_runs(find_runs(folders), seeds)
-    if not any(group.runs for group in groups):
-        unfinished = f" Unfinished: {listing([f'{g.method} on {g.dataset}' for g in groups])}." if groups else ""
+def runs_in(folders: Sequence[Path]) -> list[Run]:
+    runs = list(find_runs(folders))
+    if not any(run.finished for run in runs):
+        names = dict.fromkeys(f"{run.record['method']} on {run.record['dataset']}" for run in runs)
+        unfinished = f" Unfinished: {listing(list(names))}." if runs else ""
         raise DecoopError(f"No finished run under {listing(folders)}.{unfinished}")
-    return groups
+    return runs

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,12 +12,14 @@ from sklearn.metrics import roc_curve
 
 from decoop.errors import DecoopError
 from decoop.evaluation.drawing import panels
-from decoop.evaluation.groups import Conditions, Group
+from decoop.evaluation.groups import CONDITION_KEYS, Conditions, Group, natural_order, row_label
 from decoop.evaluation.metrics import Outcomes
 from decoop.trainers import TRAINERS
 
 ZERO_SHOT = "CLIP"
 MARKERS = "osD^vP*X<>h"
+# Settings that give a table for each value, where others give a row. Shots and base ratios have their own figures.
+VARIED_CONDITIONS = {CONDITION_KEYS[name]: name for name in ("backbone", "base_fraction", "base_seed")}
 Groups = Sequence[Group]
 
 
@@ -113,12 +116,41 @@ def accuracy_against(figure: Figure, groups: Groups, *, condition: str, label: s
     for axes, dataset in zip(panels(figure, len(_datasets(chosen)), (3.6, 3.4)), _datasets(chosen), strict=True):
         for method in dict.fromkeys(group.method for group in chosen):
             own = [group for group in chosen if (group.method, group.dataset) == (method, dataset)]
-            _curve(axes, sorted(own, key=lambda group: values([group])), condition, groups)
+            if own:
+                _curve(
+                    axes,
+                    {getattr(group.conditions, condition): group for group in own},
+                    method,
+                    _colour(own[0], groups),
+                )
         if condition == "shots":
             axes.set_xscale("log", base=2)
         axes.set_xticks(values(chosen), [f"{value:g}" for value in values(chosen)])
         axes.set(title=dataset, xlabel=label, ylabel="Accuracy (%)")
     _finish(figure, chosen)
+
+
+def varied(figure: Figure, groups: Groups) -> None:
+    """A panel for each dataset and each setting that was varied, with the values evenly spaced."""
+    series = {key: members for key in _varied_keys(groups) if len(_values(members := _series(groups, key), key)) > 1}
+    if not series:
+        raise NothingToDraw("it needs runs of one method with two or more values of a setting")
+    places = [(key, dataset) for key, members in series.items() for dataset in _datasets(members)]
+    colours: dict[str, str] = {}
+    for axes, (key, dataset) in zip(panels(figure, len(places), (4.2, 3.4)), places, strict=True):
+        values, lines = _values(series[key], key), defaultdict(list)
+        for group in series[key]:
+            if group.dataset == dataset:
+                lines[row_label(group.name, {k: v for k, v in group.variant.items() if k != key})].append(group)
+        for label, own in lines.items():
+            colour = colours.setdefault(label, f"C{len(colours)}")
+            if _values(own, key):
+                _curve(axes, {values.index(_value(group, key)): group for group in own}, label, colour)
+            else:  # a method that this setting was not varied for
+                axes.axhline(_mean(own[0], "accuracy"), color=colour, linestyle="--", label=label)
+        axes.set_xticks(range(len(values)), map(str, values))
+        axes.set(title=dataset, xlabel=key, ylabel="Accuracy (%)")
+    _finish(figure, [group for members in series.values() for group in members])
 
 
 FIGURES: dict[str, Callable[[Figure, Groups], None]] = {
@@ -128,16 +160,37 @@ FIGURES: dict[str, Callable[[Figure, Groups], None]] = {
     "roc": roc,
     "shots": partial(accuracy_against, condition="shots", label="Shots per base class"),
     "ratio": partial(accuracy_against, condition="base_ratio", label="Share of base images in the test set"),
+    "varied": varied,
 }
 
 
-def _curve(axes: Axes, points: Groups, condition: str, everyone: Groups) -> None:
-    if points:
-        x = [getattr(group.conditions, condition) for group in points]
-        mean, std, _ = np.array([group.stat("accuracy") for group in points]).T
-        colour = _colour(points[0], everyone)
-        axes.plot(x, mean, "o-", color=colour, markersize=4, label=points[0].method)
-        axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.12, linewidth=0)
+def _curve(axes: Axes, points: dict[float, Group], label: str, colour: str) -> None:
+    x = sorted(points)
+    mean, std = np.array([stat[:2] for place in x if (stat := points[place].stat("accuracy"))]).T
+    axes.plot(x, mean, "o-", color=colour, markersize=4, label=label)
+    axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.12, linewidth=0)
+
+
+def _varied_keys(groups: Groups) -> list[str]:
+    return [*dict.fromkeys(key for group in groups for key in group.variant), *VARIED_CONDITIONS]
+
+
+def _value(group: Group, key: str) -> Any:
+    return getattr(group.conditions, VARIED_CONDITIONS[key]) if key in VARIED_CONDITIONS else group.variant.get(key)
+
+
+def _values(groups: Groups, key: str) -> list[Any]:
+    distinct = {str(value): value for group in groups if (value := _value(group, key)) is not None}
+    return sorted(distinct.values(), key=natural_order)
+
+
+def _series(groups: Groups, key: str) -> list[Group]:
+    """Of the sets of groups whose conditions agree but for `key`, that with the most values of it."""
+    blank: dict[str, Any] = {VARIED_CONDITIONS[key]: None} if key in VARIED_CONDITIONS else {}
+    series = defaultdict(list)
+    for group in groups:
+        series[group.conditions._replace(**blank)].append(group)
+    return max(series.values(), key=lambda members: (len(_values(members, key)), len(members)))
 
 
 def _largest_table(groups: Groups) -> list[Group]:

@@ -50,11 +50,27 @@ def compute_metrics(outcomes: Outcomes) -> dict[str, float]:
             values[name], values[f"{name}_open"] = right_in_group[group].mean(), right[group].mean()
     if base.any() and new.any():
         pairs = int(base.sum()) * int(new.sum())
-        total = values["base"] + values["new"]
-        values["h"] = 2 * values["base"] * values["new"] / total if total else 0.0
+        values["h"] = harmonic_mean(values["base"], values["new"])
         values["auroc"] = _wins(score[base], score[new]) / pairs
         values["openworld_auc"] = _wins(score[base & right_in_group], score[new & right_in_group]) / pairs
     return {name: 100 * float(values[name]) for name in METRICS if name in values}
+
+
+def harmonic_mean(base: float, new: float) -> float:
+    return 2 * base * new / (base + new) if base + new else 0.0
+
+
+def class_metrics(outcomes: Outcomes, num_classes: int) -> list[dict[str, float]]:
+    """In percent, by label. A class without images has no recall, and one that is never predicted no precision."""
+    hits = outcomes.labels[outcomes.labels == outcomes.predicted]
+    right, predicted, images = (
+        np.bincount(labels, minlength=num_classes).tolist() for labels in (hits, outcomes.predicted, outcomes.labels)
+    )
+    totals = ({"precision": p, "recall": i, "f1": (p + i) / 2} for p, i in zip(predicted, images, strict=True))
+    return [
+        {"images": count} | {name: 100 * hit / total for name, total in own.items() if total}
+        for count, hit, own in zip(images, right, totals, strict=True)
+    ]
 
 
 def _wins(higher: np.ndarray, lower: np.ndarray) -> float:

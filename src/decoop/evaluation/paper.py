@@ -5,7 +5,8 @@ import functools
 from pathlib import Path
 
 from decoop.datasets.benchmarks import BENCHMARKS
-from decoop.evaluation.groups import Conditions, Group, Stat
+from decoop.evaluation.estimates import Stat
+from decoop.evaluation.groups import Conditions, Group
 
 SHOTS = 16
 OUR_NAMES = {"Prompt Ens.": "PromptEnsemble"}
@@ -32,4 +33,4 @@ def follows_protocol(group: Group) -> bool:
 
 def published(backbone: str, method: str, dataset: str, metric: str) -> Stat | None:
     """`dataset` may be "average", which is over all eleven benchmarks."""
-    return _published().get((backbone, method.partition(", ")[0], dataset, metric))
+    return _published().get((backbone, method, dataset, metric))

@@ -23,6 +23,7 @@ PREDICTIONS_FILE = "predictions.npz"
 LOG_FILE = "log.txt"
 
 Record = dict[str, Any]
+_ZERO_SHOT = ("CLIP", "ZeroshotCLIP", "PromptEnsemble")
 _REQUIRED = {"method", "dataset", "data", "seed", "protocol", "settings"}
 
 
@@ -35,11 +36,24 @@ class Run:
     def finished(self) -> bool:
         return "metrics" in self.record
 
+    @property
+    def is_zero_shot(self) -> bool:
+        """Another program's checkpoint has no shots on record either, though it was trained."""
+        record = self.record
+        return not record.get("shots") and (not record.get("loaded_from") or record.get("trainer") in _ZERO_SHOT)
+
     def outcomes(self) -> Outcomes:
+        return Outcomes(*self._arrays(*Outcomes.__annotations__))
+
+    def classnames(self) -> list[str]:
+        """By the labels of `outcomes`."""
+        return self._arrays("classnames")[0].tolist()
+
+    def _arrays(self, *names: str) -> list[np.ndarray]:
         try:
             with np.load(self.folder / PREDICTIONS_FILE) as arrays:
-                return Outcomes(*(arrays[name] for name in Outcomes.__annotations__))
-        except (OSError, ValueError, KeyError, BadZipFile) as error:
+                return [arrays[name] for name in names]
+        except (OSError, EOFError, ValueError, KeyError, BadZipFile) as error:
             raise DecoopError(f"Cannot read {self.folder / PREDICTIONS_FILE}: {error}") from error
 
 

@@ -1,31 +1,34 @@
-"""Result tables: their numbers, and their layout."""
+"""Result tables: which there are, and their numbers."""
 
-import io
-import json
-import statistics
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-from decoop import tabular
-from decoop.evaluation import paper, theorem
-from decoop.evaluation.groups import Conditions, Group, Stat
-from decoop.evaluation.metrics import METRICS
+from decoop.errors import DecoopError
+from decoop.evaluation import paper, protocols, theorem
+from decoop.evaluation.estimates import CONFIDENCE, BySeed, Stat, average, average_difference, difference
+from decoop.evaluation.groups import Conditions, Group, group_runs
+from decoop.evaluation.metrics import METRICS, class_metrics, harmonic_mean
+from decoop.evaluation.notes import notes_on
+from decoop.evaluation.records import Run
+from decoop.names import listing
 
 AVERAGE = "average"
-FORMATS = ("github", "latex", "csv", "json")
-HEADINGS = {
-    **{"accuracy": "Accuracy", "base": "Base", "new": "New", "h": "H", "base_open": "Base (open)"},
-    **{"new_open": "New (open)", "auroc": "AUROC", "openworld_auc": "OpenworldAUC", "ece": "ECE"},
-    **{"alpha": "α", "epsilon": "ε", "delta": "δ", "Delta": "Δ", "zero_shot_bound": "ZS bound"},
-    **{"zero_shot_loss": "ZS measured", "dept_bound": "DePt bound", "dept_loss": "DePt measured"},
-}
+OPEN_WORLD_NOTE = (
+    "Base, New and H choose within a group's columns of one open-world output. "
+    "For separate tests of the two groups, see --table base-to-new."
+)
 
 
 class Layout(NamedTuple):
     title: str
     metrics: Sequence[str]
     datasets_across: bool  # a row for each method, with an average; or a row for each method and dataset
+    select: Callable[[Sequence[Run]], Iterable[Run]] = iter
+    needs: str = "a finished run"
+    ranked: bool = True  # whether its rows are rivals, of which one is best
 
 
 LAYOUTS = {
@@ -33,9 +36,48 @@ LAYOUTS = {
     "metrics": Layout("All metrics", METRICS, False),
     "1": Layout("Table 1", ("new_open", "accuracy"), True),
     "2": Layout("Table 2", ("h", "accuracy"), True),
-    "auroc": Layout("Base or new", ("auroc",), True),
-    "theorem": Layout("Theorem 2.1", theorem.TERMS, False),
+    "auroc": Layout("Base or new", ("auroc",), True, needs="a finished run on base and new classes together"),
+    "theorem": Layout(
+        "Theorem 2.1",
+        theorem.TERMS,
+        False,
+        lambda runs: (run for run in runs if run.record.get("theorem")),
+        "a finished run of DePt on base and new classes",
+        ranked=False,
+    ),
+    "base-to-new": Layout(
+        "Base-to-new",
+        ("base", "new", "h"),
+        True,
+        protocols.base_to_new,
+        "a model that was tested with DATASET.SUBSAMPLE_CLASSES base and with new",
+    ),
+    "cross-dataset": Layout(
+        "Cross-dataset transfer",
+        ("accuracy",),
+        True,
+        partial(protocols.transfer, same_classes=False),
+        "a model that was tested on another dataset, with other classes",
+    ),
+    "domain": Layout(
+        "Domain generalisation",
+        ("accuracy",),
+        True,
+        partial(protocols.transfer, same_classes=True),
+        "a model that was tested on another dataset of the classes that it was trained on",
+    ),
+    "classes": Layout("Classes", ("images", "precision", "recall", "f1"), False, ranked=False),
 }
+
+
+class Row(NamedTuple):
+    method: str
+    against: str = ""  # the row that is subtracted, in a row of differences
+    classname: str = ""
+    published: bool = False
+
+
+Cells = dict[tuple[Row, str, str], Stat]  # by row, dataset and metric
 
 
 @dataclass(frozen=True)
@@ -43,102 +85,143 @@ class Table:
     name: str
     conditions: Conditions
     groups: list[Group]
-    cells: dict[tuple[str, str, str], Stat]  # by method, dataset and metric
+    cells: Cells
+    notes: list[str]
+
+    @property
+    def layout(self) -> Layout:
+        return LAYOUTS[self.name]
 
     @property
     def title(self) -> str:
-        return f"{LAYOUTS[self.name].title}: {self.conditions}"
-
-    def grid(self) -> tuple[list[str], list[list[str]]]:
-        """The header and the rows."""
-        methods, datasets, metrics = (list(dict.fromkeys(key[i] for key in self.cells)) for i in range(3))
-        metrics.sort(key=LAYOUTS[self.name].metrics.index)
-        datasets.sort(key=lambda dataset: dataset == AVERAGE)
-        if LAYOUTS[self.name].datasets_across:
-            columns = [(dataset, metric) for dataset in datasets for metric in metrics]
-            header = ["Method", "n", *(f"{dataset} {HEADINGS[metric]}" for dataset, metric in columns)]
-            return header, [self._row([method], [(method, *column) for column in columns]) for method in methods]
-        pairs = sorted(dict.fromkeys(key[:2] for key in self.cells), key=lambda pair: datasets.index(pair[1]))
-        header = ["Method", "Dataset", "n", *(HEADINGS[metric] for metric in metrics)]
-        return header, [self._row(list(pair), [(*pair, metric) for metric in metrics]) for pair in pairs]
-
-    def notes(self) -> list[str]:
-        return [
-            f"Missing seeds of {group.method} on {group.dataset}: {', '.join(map(str, group.missing))}."
-            for group in self.groups
-            if group.missing
-        ]
-
-    def entries(self) -> Iterator[dict[str, Any]]:
-        """One for each number, and one without numbers for a group that has no finished run."""
-        missing = {(group.method, group.dataset): group.missing for group in self.groups}
-        blank = {"mean": None, "std": None, "n": 0}
-        numbers = {key: stat._asdict() for key, stat in self.cells.items()}
-        numbers |= {(group.method, group.dataset, ""): blank for group in self.groups if not group.runs}
-        for (method, dataset, metric), stat in numbers.items():
-            place = {"table": self.name, "conditions": str(self.conditions), "method": method, "dataset": dataset}
-            yield place | {"metric": metric, **stat, "missing_seeds": missing.get((method, dataset), [])}
-
-    def _row(self, labels: list[str], keys: list[tuple[str, str, str]]) -> list[str]:
-        stats = [self.cells.get(key) for key in keys]
-        counts = sorted({stat.n for stat in stats if stat and stat.n})
-        n = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else "".join(map(str, counts))
-        return [*labels, n, *map(_text, stats)]
+        return f"{self.layout.title}: {self.conditions}"
 
 
-def build_tables(groups: Sequence[Group], names: Sequence[str], with_paper: bool = False) -> list[Table]:
-    tables = []
-    for name in names:
-        for conditions in dict.fromkeys(group.conditions for group in groups):
-            members = [group for group in groups if group.conditions == conditions]
-            if name == "theorem":
-                members = [group for group in members if group.stat("alpha")]
-            if members:
-                tables.append(Table(name, conditions, members, _cells(members, LAYOUTS[name], with_paper)))
-    return tables
+def tables_of(
+    runs: Sequence[Run],
+    names: Sequence[str],
+    *,
+    seeds: Sequence[int] | None = None,
+    with_paper: bool = False,
+    against: str | None = None,
+) -> list[Table]:
+    """For each name, a table for each set of conditions that has numbers for it."""
+    selections = ((name, group_runs(LAYOUTS[name].select(runs), seeds)) for name in names)
+    return [table for name, groups in selections for table in build_tables(groups, [name], with_paper, against)]
 
 
-def _cells(groups: list[Group], layout: Layout, with_paper: bool) -> dict[tuple[str, str, str], Stat]:
-    cells: dict[tuple[str, str, str], Stat | None] = {}
-    datasets = {group.dataset for group in groups if group.runs}
-    has_average = layout.datasets_across and len(datasets) > 1
-    for method in dict.fromkeys(group.method for group in groups):
-        own = [group for group in groups if group.method == method and group.runs]
-        for metric in layout.metrics:
-            stats = {group.dataset: stat for group in own if (stat := group.stat(metric))}
-            cells |= {(method, dataset, metric): stat for dataset, stat in stats.items()}
-            if has_average and stats.keys() == datasets:  # over fewer datasets it could not be compared
-                cells[method, AVERAGE, metric] = Stat(statistics.fmean(stat.mean for stat in stats.values()))
-        comparable = [group.dataset for group in own if with_paper and paper.follows_protocol(group)]
-        if has_average and datasets == set(comparable) == paper.TEST_IMAGES.keys():
-            comparable.append(AVERAGE)
-        for dataset in comparable:
-            for metric in layout.metrics:
-                stat = paper.published(groups[0].conditions.backbone, method, dataset, metric)
-                cells[f"{method.partition(', ')[0]} (paper)", dataset, metric] = stat
-    return {key: stat for key, stat in cells.items() if stat}
-
-
-def _text(stat: Stat | None) -> str:
-    if stat is None:
-        return ""
-    return f"{stat.mean:.2f}" if stat.std is None or stat.n == 1 else f"{stat.mean:.2f} ± {stat.std:.2f}"
+def build_tables(
+    groups: Sequence[Group], names: Sequence[str], with_paper: bool = False, against: str | None = None
+) -> list[Table]:
+    members = defaultdict(list)
+    for group in groups:
+        members[group.conditions].append(group)
+    tables = [_table(name, own, with_paper, against) for name in names for own in members.values()]
+    return [table for table in tables if table.cells or not any(group.runs for group in table.groups)]
 
 
 def render(tables: Sequence[Table], form: str) -> str:
-    if form in ("json", "csv"):
-        entries = [entry for table in tables for entry in table.entries()]
-        if form == "json":
-            return json.dumps(entries, indent=1) + "\n"
-        rows = [[*{**entry, "missing_seeds": " ".join(map(str, entry["missing_seeds"]))}.values()] for entry in entries]
-        tabular.write_csv(text := io.StringIO(), [list(entries[0]), *rows] if entries else [])
-        return text.getvalue()
-    blocks = []
-    for table in tables:
-        if form == "latex":
-            comments = [f"% {tabular.printable(line)}" for line in (table.title, *table.notes())]
-            blocks.append("\n".join([*comments, tabular.latex(*table.grid())]))
+    from decoop.evaluation import formats
+
+    return formats.render(tables, form)
+
+
+def _table(name: str, groups: list[Group], with_paper: bool, against: str | None) -> Table:
+    layout, conditions, notes = LAYOUTS[name], groups[0].conditions, notes_on(groups)
+    finished = [group for group in groups if group.runs]
+    if name == "classes":
+        return Table(name, conditions, groups, _class_cells(finished), notes)
+    has_average = layout.ranked and (layout.datasets_across or against)
+    averaged = {group.dataset for group in finished if has_average and not group.is_source}
+    cells = {
+        (Row(group.method), group.dataset, metric): stat
+        for group in finished
+        for metric in layout.metrics
+        if (stat := group.stat(metric))
+    }
+    cells |= _averages(cells, averaged, average)
+    if conditions.protocol == protocols.BASE_TO_NEW:
+        cells |= _h_of_means(cells)
+    elif any(metric == "h" for _, _, metric in cells):
+        notes.append(OPEN_WORLD_NOTE)
+    if with_paper:
+        cells |= _published(finished, layout.metrics, averaged)
+    if against and layout.ranked:
+        if reference := _row_named(against, finished):
+            differences = _differences(finished, reference, layout.metrics)
+            cells |= differences | _averages(differences, averaged, average_difference)
+            notes.append(f"Differences are paired by seed, with {CONFIDENCE:.0%} confidence intervals.")
         else:
-            blocks += [tabular.markdown_text(table.title), tabular.markdown(*table.grid())]
-            blocks += ["\n".join(map(tabular.markdown_text, table.notes()))] * bool(table.notes())
-    return "\n\n".join(blocks) + "\n"
+            notes.append(f"This table has no row of {against} to compare with.")
+    return Table(name, conditions, groups, cells, notes)
+
+
+def _averages(cells: Cells, datasets: set[str], combine: Callable[[Sequence[Stat]], Stat]) -> Cells:
+    """Only for a row that has every dataset: over fewer it could not be compared."""
+    stats = defaultdict(list)
+    for (row, dataset, metric), stat in cells.items():
+        if dataset in datasets:
+            stats[row, AVERAGE, metric].append(stat)
+    return {key: combine(own) for key, own in stats.items() if len(own) == len(datasets) > 1}
+
+
+def _h_of_means(cells: Cells) -> Cells:
+    """Base-to-new tables give the harmonic mean of the two means that they print, in the average too."""
+    return {
+        (row, dataset, metric): stat._replace(
+            mean=harmonic_mean(cells[row, dataset, "base"].mean, cells[row, dataset, "new"].mean), std=None
+        )
+        for (row, dataset, metric), stat in cells.items()
+        if metric == "h"
+    }
+
+
+def _published(groups: Sequence[Group], metrics: Sequence[str], averaged: set[str]) -> Cells:
+    comparable = defaultdict(list)
+    for group in filter(paper.follows_protocol, groups):
+        comparable[group.name].append(group.dataset)
+    return {
+        (Row(name, published=True), dataset, metric): stat
+        for name, datasets in comparable.items()
+        for dataset in datasets + [AVERAGE] * (averaged == set(datasets) == paper.TEST_IMAGES.keys())
+        for metric in metrics
+        if (stat := paper.published(groups[0].conditions.backbone, name, dataset, metric))
+    }
+
+
+def _row_named(given: str, groups: Sequence[Group]) -> str | None:
+    rows = {group.method: None for group in groups if given.lower() in (group.name.lower(), group.method.lower())}
+    if len(rows) > 1 and given not in rows:
+        raise DecoopError(f"{given} has several rows. Compare with one of {listing([*map(repr, rows)])}.")
+    return given if given in rows else next(iter(rows), None)
+
+
+def _differences(groups: Sequence[Group], reference: str, metrics: Sequence[str]) -> Cells:
+    references = {group.dataset: group for group in groups if group.method == reference}
+    pairs = [(group, references[group.dataset]) for group in groups if group.dataset in references]
+    return {
+        (Row(group.method, against=reference), group.dataset, metric): stat
+        for group, other in pairs
+        for metric in metrics
+        if group is not other and (stat := difference(_paired(group, other, metric), _paired(other, group, metric)))
+    }
+
+
+def _paired(group: Group, other: Group, metric: str) -> BySeed:
+    """One zero-shot run stands for every seed of the other method."""
+    if not (stat := group.stat(metric)):
+        return {}
+    return dict.fromkeys(other.runs, stat.mean) | dict(stat.seeds) if group.ignores_seed else stat.seeds
+
+
+def _class_cells(groups: Sequence[Group]) -> Cells:
+    values: dict[tuple[Row, str, str], dict[int, float]] = defaultdict(dict)
+    for group in groups:
+        for seed, run in group.runs.items():
+            names = run.classnames()
+            uses = Counter(names)
+            for label, metrics in enumerate(class_metrics(run.outcomes(), len(names))):
+                row = Row(group.method, classname=names[label] + f" (label {label})" * (uses[names[label]] > 1))
+                for metric, value in metrics.items():
+                    values[row, group.dataset, metric][seed] = value
+    return {key: Stat.of(seeds) for key, seeds in values.items()}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-TERMS = ("alpha", "epsilon", "delta", "Delta", "zero_shot_bound", "zero_shot_loss", "dept_bound", "dept_loss")
+# The first three could come out any way. Each loss is within its bound by the choice of the constants.
+TERMS = ("Delta", "zero_shot_loss", "dept_loss", "alpha", "epsilon", "delta", "zero_shot_bound", "dept_bound")
 
 
 def measure(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_base: int) -> dict[str, float]:
@@ -20,7 +21,7 @@ def measure(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_ba
     # The theorem's DePt is the product P_ZS(group) P(y | group), with the tuned model inside the base group.
     dept_loss = epsilon + np.where(is_base, tuned_part, zero_shot_part).mean()
     bound = epsilon + delta
-    values = (alpha, epsilon, delta, gain, bound, zero_shot_loss, bound - alpha * gain, dept_loss)
+    values = (gain, zero_shot_loss, dept_loss, alpha, epsilon, delta, bound, bound - alpha * gain)
     return dict(zip(TERMS, map(float, values), strict=True))
 
 
