@@ -1,47 +1,54 @@
 """A frozen CLIP: one object that turns images and text into unit features."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
-import xxhash
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
-from decoop.backbone import names, text_tower
+from decoop.backbone import loading, names, text_tower
 from decoop.backbone.devices import choose_device
 from decoop.backbone.image_tower import ImageTower
 from decoop.backbone.layers import autocast
 from decoop.backbone.text_tower import TextTower
 from decoop.backbone.tokenizer import load_tokenizer
+from decoop.backbone.weights import find_weights
 from decoop.errors import DecoopError
-from decoop.files import digest
 
 
 class Backbone:
-    def __init__(self, name: str, model: Any, tokenizer: Any, dtype: torch.dtype = torch.float32) -> None:
-        self.name, self.tokenizer, self.dtype = name, tokenizer, dtype
-        self.model = model.eval().requires_grad_(False)
-        self.device: torch.device = model.logit_scale.device
+    """The tokenizer and the text tower's weights are loaded when first used, so images alone cost neither."""
+
+    def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
+        self.name, self.dtype, self._source = name, dtype, names.resolve(name)
+        with _explaining_failure(f"the weights of {name}"):
+            self._file = find_weights(self._source)
+            model = loading.load_model(self._source, self._file).eval().requires_grad_(False)
+        self.fingerprint = loading.fingerprint(model, self._file)
         self.logit_scale = float(model.logit_scale.exp())
         self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
+        model.visual.to(device)
+        model.logit_scale = torch.nn.Parameter(model.logit_scale.to(device), requires_grad=False)
+        self.device: torch.device = model.logit_scale.device
+        self._model = model
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Of the weights and the activation, whatever name or file they came from."""
-        hasher = xxhash.xxh3_64()
-        for _, weight in sorted(self.model.state_dict().items()):
-            hasher.update(weight.cpu().contiguous().numpy().data)
-        has_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in self.model.modules())
-        return digest([hasher.hexdigest(), has_quick_gelu])
+    def model(self) -> Any:
+        """open_clip's model, all of it on the device."""
+        return self._model.to(self.device)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        with _explaining_failure(f"the tokenizer of {self.name}"):
+            return load_tokenizer(self._source.model, self._file)
 
     @cached_property
     def images(self) -> ImageTower:
-        return ImageTower(self.model, self.dtype)
+        return ImageTower(self._model, self.dtype)
 
     @cached_property
     def text(self) -> TextTower:
@@ -54,7 +61,7 @@ class Backbone:
 
     @cached_property
     def dim(self) -> int:
-        return self.encode_names("{}", ["photo"]).shape[1]
+        return open_clip.get_model_config(self._source.model)["embed_dim"]
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -97,31 +104,23 @@ def best_device() -> torch.device:
     return choose_device()
 
 
-class _SkipRandomInit(TorchFunctionMode):
-    """Drawing random weights takes longer than loading the real ones over them."""
-
-    SKIPPED = (Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
-
-    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in self.SKIPPED:
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **(kwargs or {}))
-
-
 def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
     return _load(names.portable(name), device or choose_device(), dtype)
 
 
 @functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
 def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
-    model_name, weights = names.resolve(name)
+    return Backbone(name, device, dtype)
+
+
+@contextlib.contextmanager
+def _explaining_failure(what: str) -> Iterator[None]:
     try:
-        with _SkipRandomInit():
-            model = open_clip.create_model(model_name, weights, require_pretrained=True)
-        tokenizer = load_tokenizer(model_name, Path(name) if Path(name).is_dir() else None)
+        yield
+    except DecoopError:
+        raise
     except Exception as error:  # open_clip passes on whatever its hub client and file readers raise
         raise DecoopError(
-            f"Cannot load the weights of {name}: {str(error)[:400]}\nWithout a network, copy the weights here "
-            "and name the backbone as MODEL:FILE, such as ViT-B/16:open_clip_model.safetensors."
+            f"Cannot load {what}: {str(error)[:400]}\nWithout a network, copy the model's files to this machine and "
+            "name the backbone as NAME:FILE, such as ViT-B/16:open_clip_model.safetensors."
         ) from error
-    return Backbone(name, model.to(device), tokenizer, dtype)

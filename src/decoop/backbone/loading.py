@@ -1,0 +1,76 @@
+"""Building an open_clip model around the weights in a file, and fingerprinting them."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import xxhash
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from decoop.backbone import names
+from decoop.backbone.weights import read_weights
+from decoop.files import cache_root, digest, write_atomically
+
+
+def load_model(source: names.Source, file: Path) -> Any:
+    """On the CPU, in float32."""
+    preprocessing = names.preprocessing(open_clip.get_pretrained_cfg(source.model, source.tag)) if source.tag else {}
+    with _SkipInitialisation(), _without_warnings():  # open_clip warns that the model has no weights yet
+        model = open_clip.create_model(
+            source.model, load_weights=False, pretrained_text=False, force_preprocess_cfg=preprocessing
+        )
+    wanted = model.state_dict()
+    state = {} if file.suffix == ".npz" else read_weights(file)
+    # open_clip would interpolate position embeddings of another size, and so run a model that nobody trained.
+    if misfits := [key for key in state if key in wanted and state[key].numel() != wanted[key].numel()]:
+        shapes = (tuple(weights[misfits[0]].shape) for weights in (state, wanted))
+        raise ValueError("they are another model's. {} has the shape {}, not {}.".format(misfits[0], *shapes))
+    if state.keys() == wanted.keys():
+        model.load_state_dict({key: state[key].to(like).view_as(like) for key, like in wanted.items()}, assign=True)
+    else:  # open_clip converts several other layouts
+        open_clip.load_checkpoint(model, str(file))
+    return model
+
+
+def fingerprint(model: nn.Module, file: Path) -> str:
+    """Of the weights and the activation, whatever name or file they came from.
+
+    It is remembered while the file stays unchanged, since computing it reads the text tower too.
+    """
+    has_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in model.modules())
+    stat, state = file.stat(), model.state_dict()
+    version = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    memo = cache_root() / "fingerprints" / digest([version, list(state), has_quick_gelu])
+    with contextlib.suppress(OSError):
+        return memo.read_text()
+    hasher = xxhash.xxh3_64()
+    for _, weight in sorted(state.items()):
+        hasher.update(weight.contiguous().numpy().data)
+    value = digest([hasher.hexdigest(), has_quick_gelu])
+    with contextlib.suppress(OSError):
+        write_atomically(memo, value.encode())
+    return value
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Drawing random weights takes longer than loading the real ones over them."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target, name = args[0] if args else kwargs.get("tensor"), getattr(func, "__name__", "")
+        works_in_place = name.endswith("_") and not name.endswith(("__", "requires_grad_"))
+        return target if works_in_place and isinstance(target, nn.Parameter) else func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
