@@ -26,7 +26,7 @@ def commands(bench: Bench) -> None:
         "`fit` on 200 photos, with its estimate; again, from the cache",
         f"{decoop(*fit)[0]:.1f} s; {decoop(*fit)[0]:.1f} s",
     )
-    model, weights = names.resolve(backbone)
+    model, weights, _ = names.resolve(backbone)
     load = f"import torch, open_clip; open_clip.create_model({model!r}, {weights!r}).visual"
     pairs = [
         (

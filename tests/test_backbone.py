@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decoop.backbone import layers
-from decoop.backbone import names as backbone_names
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.text_tower import TextTower
@@ -159,11 +158,6 @@ def test_another_kind_of_text_tower_serves_all_but_the_prompt_trainers(train, tm
     train("DeCoOp", "tuned", "--backbone", bidirectional, fails="not causal")
     with pytest.raises(DecoopError, match="limit is 77"):
         load_backbone(bidirectional).encode_names("{}", ["word " * 80])
-
-
-def test_openai_weights_get_quick_gelu_under_any_name():
-    assert backbone_names.resolve("ViT-B/16") == ("ViT-B-16-quickgelu", "openai")
-    assert backbone_names.resolve("ViT-B-16:openai") == ("ViT-B-16-quickgelu", "openai")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import torch
 
 from decoop.backbone import clip as clip_module
 from decoop.backbone import names, weights
-from decoop.backbone.clip import Backbone
+from decoop.backbone.clip import load_backbone
 from decoop.backbone.torchscript import read_torchscript
 from decoop.errors import DecoopError
 
@@ -22,7 +22,8 @@ SNAPSHOT = "hub/models--timm--vit_base_patch32_clip_224.openai/snapshots/0123"
 
 
 def load(name):
-    return Backbone(names.portable(str(name)), torch.device("cpu"), torch.float32)
+    clip_module._load.cache_clear()
+    return load_backbone(str(name), torch.device("cpu"))
 
 
 @pytest.fixture

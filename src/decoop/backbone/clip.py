@@ -8,7 +8,7 @@ from typing import Any
 
 import open_clip
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from decoop.backbone import loading, names, text_tower
 from decoop.backbone.devices import choose_device
@@ -23,18 +23,23 @@ from decoop.errors import DecoopError
 class Backbone:
     """The tokenizer and the text tower's weights are loaded when first used, so images alone cost neither."""
 
-    def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
-        self.name, self.dtype, self._source = name, dtype, names.resolve(name)
-        with _explaining_failure(f"the weights of {name}"):
-            self._file = find_weights(self._source)
-            model = loading.load_model(self._source, self._file).eval().requires_grad_(False)
-        self.fingerprint = loading.fingerprint(model, self._file)
+    def __init__(
+        self,
+        name: str,
+        model: Any,
+        tokenizer: Any = None,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | None = None,
+    ) -> None:
+        """By default the tokenizer is the one that `name` means, and the device is the one that `model` is on."""
+        self.name, self.dtype, self._tokenizer = name, dtype, tokenizer
+        self._model = model.eval().requires_grad_(False)
         self.logit_scale = float(model.logit_scale.exp())
         self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
-        model.visual.to(device)
-        model.logit_scale = torch.nn.Parameter(model.logit_scale.to(device), requires_grad=False)
+        if device:
+            model.visual.to(device)
+            model.logit_scale = nn.Parameter(model.logit_scale.to(device), requires_grad=False)
         self.device: torch.device = model.logit_scale.device
-        self._model = model
 
     @cached_property
     def model(self) -> Any:
@@ -44,7 +49,11 @@ class Backbone:
     @cached_property
     def tokenizer(self) -> Any:
         with _explaining_failure(f"the tokenizer of {self.name}"):
-            return load_tokenizer(self._source.model, self._file)
+            return self._tokenizer or load_tokenizer(names.resolve(self.name))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return loading.fingerprint(self._model)
 
     @cached_property
     def images(self) -> ImageTower:
@@ -61,7 +70,7 @@ class Backbone:
 
     @cached_property
     def dim(self) -> int:
-        return open_clip.get_model_config(self._source.model)["embed_dim"]
+        return self.encode_names("{}", ["photo"]).shape[1]
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -110,7 +119,13 @@ def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dt
 
 @functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
 def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
-    return Backbone(name, device, dtype)
+    source = names.resolve(name)
+    with _explaining_failure(f"the weights of {name}"):
+        file = find_weights(source)
+        model, dim = loading.load_model(source, file), open_clip.get_model_config(source.model)["embed_dim"]
+    clip = Backbone(name, model, dtype=dtype, device=device)
+    clip.dim, clip.fingerprint = dim, loading.remembered_fingerprint(model, file)  # both without the text tower
+    return clip
 
 
 @contextlib.contextmanager

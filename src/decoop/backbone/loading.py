@@ -36,24 +36,29 @@ def load_model(source: names.Source, file: Path) -> Any:
     return model
 
 
-def fingerprint(model: nn.Module, file: Path) -> str:
-    """Of the weights and the activation, whatever name or file they came from.
+def fingerprint(model: nn.Module) -> str:
+    """Of the weights and the activation, whatever name or file they came from."""
+    hasher = xxhash.xxh3_64()
+    for _, weight in sorted(model.state_dict().items()):
+        hasher.update(weight.cpu().contiguous().numpy().data)
+    return digest([hasher.hexdigest(), _has_quick_gelu(model)])
 
-    It is remembered while the file stays unchanged, since computing it reads the text tower too.
-    """
-    has_quick_gelu = any(type(module).__name__ == "QuickGELU" for module in model.modules())
-    stat, state = file.stat(), model.state_dict()
+
+def remembered_fingerprint(model: nn.Module, file: Path) -> str:
+    """The fingerprint of a model just loaded from `file`, computed once for as long as the file stays unchanged."""
+    stat = file.stat()
     version = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    memo = cache_root() / "fingerprints" / digest([version, list(state), has_quick_gelu])
+    memo = cache_root() / "fingerprints" / digest([version, list(model.state_dict()), _has_quick_gelu(model)])
     with contextlib.suppress(OSError):
         return memo.read_text()
-    hasher = xxhash.xxh3_64()
-    for _, weight in sorted(state.items()):
-        hasher.update(weight.contiguous().numpy().data)
-    value = digest([hasher.hexdigest(), has_quick_gelu])
+    value = fingerprint(model)
     with contextlib.suppress(OSError):
         write_atomically(memo, value.encode())
     return value
+
+
+def _has_quick_gelu(model: nn.Module) -> bool:
+    return any(type(module).__name__ == "QuickGELU" for module in model.modules())
 
 
 class _SkipInitialisation(TorchFunctionMode):

@@ -10,7 +10,8 @@ from open_clip.pretrained import download_pretrained_from_hf
 from open_clip.tokenizer import get_clean_fn
 from torch import Tensor
 
-from decoop.backbone.weights import cached_hub_file
+from decoop.backbone.names import Source
+from decoop.backbone.weights import cached_hub_file, find_weights
 from decoop.extras import require
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -38,13 +39,13 @@ class SigLip2Tokenizer:
         return tokens
 
 
-def load_tokenizer(model_name: str, weights: Path) -> Any:
-    text = open_clip.get_model_config(model_name).get("text_cfg", {})
+def load_tokenizer(source: Source) -> Any:
+    text = open_clip.get_model_config(source.model).get("text_cfg", {})
     repository = text.get("hf_tokenizer_name", "")
     if "SigLIP2" not in repository:
         if repository:
             require("transformers", "transformers", "This backbone's tokenizer")
-        return open_clip.get_tokenizer(model_name)
-    if not (file := weights.with_name(TOKENIZER_FILE)).is_file():
+        return open_clip.get_tokenizer(source.model)
+    if not (file := find_weights(source).with_name(TOKENIZER_FILE)).is_file():
         file = cached_hub_file(repository, TOKENIZER_FILE) or Path(download_pretrained_from_hf(repository, file.name))
     return SigLip2Tokenizer(file, text["context_length"], text["tokenizer_kwargs"]["clean"])
