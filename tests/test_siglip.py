@@ -1,0 +1,45 @@
+"""SigLIP's image tower on the frozen layers, against timm's own."""
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+
+from decoop.backbone.clip import Backbone
+from decoop.backbone.vits import SigLipViT
+
+
+def tiny_siglip(**timm_options):
+    vision = {
+        "image_size": 32,
+        "timm_model_name": "vit_base_patch16_siglip_224",
+        "timm_pool": "map",
+        "timm_proj": "none",
+        "timm_model_kwargs": {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
+        | timm_options,
+    }
+    torch.manual_seed(0)
+    model = open_clip.CustomTextCLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
+    for parameter in model.visual.parameters():  # timm starts the biases at zero, which would hide a missing one
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.visual.preprocess_cfg = {"size": 32, "mean": (0.5,) * 3, "std": (0.5,) * 3, "resize_mode": "squash"}
+    return Backbone("tiny SigLIP", model, open_clip.SimpleTokenizer())
+
+
+@pytest.mark.parametrize(
+    ("options", "is_fast"),
+    [
+        ({}, True),
+        ({"act_layer": "gelu_tanh"}, True),
+        ({"act_layer": "relu"}, False),
+        ({"init_values": 0.5}, False),
+        ({"qk_norm": True}, False),
+        ({"class_token": True}, False),
+    ],
+)
+def test_features_are_timms_and_only_siglips_own_layout_takes_the_fast_path(options, is_fast):
+    clip = tiny_siglip(**options)
+    pixels = np.random.RandomState(0).randint(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    plain = clip.model.encode_image(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1, normalize=True)
+    assert isinstance(clip.images.vit, SigLipViT) == is_fast
+    torch.testing.assert_close(clip.images(pixels), plain, atol=5e-6, rtol=0)
