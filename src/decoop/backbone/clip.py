@@ -1,6 +1,7 @@
 """A frozen CLIP: one object that turns images and text into unit features."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -75,6 +76,13 @@ class Backbone:
     @cached_property
     def obstacle(self) -> str | None:
         return text_tower.obstacle(self.model, self.tokenizer)
+
+    def with_image_tower(self, tower: ImageTower, fingerprint: str) -> "Backbone":
+        """Another backbone, which shares what this one has loaded of the text tower."""
+        other = copy.copy(self)
+        other._model, other.images, other.fingerprint = tower.model, tower, fingerprint
+        vars(other).pop("model", None)
+        return other
 
     def check_names(self, template: str, classnames: Sequence[str]) -> None:
         """Refuses a name that would not fit the text tower."""
