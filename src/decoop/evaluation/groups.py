@@ -146,7 +146,8 @@ def _order(run: Run, variant: Record, dataset: str) -> tuple[Any, ...]:
 def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence[DataIdentity]) -> list[Record]:
     """A method that was run in several ways gets a row for each, named by the settings that differ."""
     firsts: dict[str, Record] = {}
-    differing, pools = defaultdict(set), defaultdict(set)
+    differing: dict[str, set[str]] = defaultdict(set)
+    pools = defaultdict(set)
     for run, dataset, identity in zip(runs, datasets, identities, strict=True):
         method, settings = run.record["method"], run.record["settings"]
         if (first := firsts.setdefault(method, settings)) != settings:

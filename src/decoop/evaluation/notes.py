@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from decoop.evaluation.data_identity import same_shots
 from decoop.evaluation.groups import Group
+from decoop.evaluation.records import Record
 from decoop.names import listing
 
 # A seed has collapsed if an accuracy is below this share of the other seeds' median, and this many points below it.
@@ -37,7 +38,7 @@ def _collapsed_seeds(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def _other_shots(groups: Sequence[Group]) -> Iterator[str]:
-    firsts = {}  # for each dataset and seed, the first row that has shots
+    firsts: dict[tuple[str, int], tuple[str, Record]] = {}  # for each dataset and seed, the first row that has shots
     unlike = defaultdict(list)
     for group in groups:
         for seed, run in group.runs.items():
