@@ -3,13 +3,11 @@
 import shutil
 from pathlib import Path
 
-import gdown
 from filelock import FileLock
-from torchvision.datasets.utils import download_url
 
 from decoop.console import log
-from decoop.datasets import benchmark
 from decoop.datasets.benchmark import Archive, Benchmark
+from decoop.datasets.transfer import DAMAGE, fetch, unpack
 from decoop.errors import DecoopError
 
 SCRATCH = ".download"
@@ -33,8 +31,9 @@ def download(dataset: type[Benchmark], root: Path) -> None:
             try:
                 _fetch_images(dataset, dataset.archive, root, scratch)
             except Exception as error:
-                target = dataset.images_under(root)
-                problems.append(f"{_brief(error)}\nUnpack {dataset.archive.url} so that {target} exists.")
+                fetched = scratch / dataset.archive.filename
+                archive, target = fetched if fetched.exists() else dataset.archive.url, dataset.images_under(root)
+                problems.append(f"{_brief(error)}\nUnpack {archive} so that {target} exists.")
         elif needs_images:
             problems.append(f"{dataset.by_hand} Those paths are under {root}.")
         if problems:
@@ -43,7 +42,7 @@ def download(dataset: type[Benchmark], root: Path) -> None:
 
 
 def _fetch_index(dataset: type[Benchmark], url: str, scratch: Path) -> Path:
-    path = _fetch(url, scratch / dataset.index, md5=None)
+    path = fetch(url, scratch / dataset.index, md5=None)
     try:
         # No sum is published, and Drive answers a spent quota with a web page.
         if path.suffix == ".json":
@@ -57,46 +56,24 @@ def _fetch_index(dataset: type[Benchmark], url: str, scratch: Path) -> Path:
 
 
 def _fetch_images(dataset: type[Benchmark], archive: Archive, root: Path, scratch: Path) -> None:
-    path, unpacked = _fetch(archive.url, scratch / archive.filename, archive.md5), scratch / "unpacked"
+    path, unpacked = fetch(archive.url, scratch / archive.filename, archive.md5), scratch / "unpacked"
     shutil.rmtree(unpacked, ignore_errors=True)
     log.info(f"Unpacking {path.name}")
     try:
-        _unpack(path, unpacked)
+        unpack(path, unpacked)
         if archive.inner:
-            _unpack(_find(unpacked, archive.inner), unpacked)
-        parts = {
-            target: _find(unpacked, target.name) for target in dataset.missing(root) if _comes_packed(dataset, target)
-        }
-    except Exception as error:
-        if not archive.md5 and not getattr(error, "errno", None):  # cut short, perhaps: fetch it again
-            path.unlink()
+            unpack(_find(unpacked, archive.inner), unpacked)
+    except DAMAGE:
+        if not archive.md5:  # set aside, so that the next attempt fetches it again
+            path.replace(path.with_name(f"{path.name}.damaged"))
         raise
+    parts = {target: _find(unpacked, target.name) for target in dataset.missing(root) if _comes_packed(dataset, target)}
     for target, part in parts.items():
         part.rename(target)
 
 
 def _comes_packed(dataset: type[Benchmark], part: Path) -> bool:
     return part.name != dataset.index or not dataset.index_url
-
-
-def _fetch(url: str, path: Path, md5: str | None) -> Path:
-    """A file that an earlier attempt finished is not fetched again."""
-    if not path.exists():
-        log.info(f"Downloading {url}")
-        partial = path.with_name(f"{path.name}.part")
-        partial.parent.mkdir(exist_ok=True)
-        partial.unlink(missing_ok=True)
-        if url.startswith(benchmark.DRIVE):
-            gdown.download(url, str(partial), use_cookies=False)
-        else:
-            download_url(url, partial.parent, partial.name, md5)
-        partial.rename(path)
-    return path
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    # torchvision's unpacking would let a tar file write outside the folder.
-    shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
 
 
 def _find(folder: Path, name: str) -> Path:

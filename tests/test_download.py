@@ -2,7 +2,10 @@
 
 import dataclasses
 import hashlib
+import io
 import shutil
+import sys
+import tarfile
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -10,17 +13,36 @@ from pathlib import Path
 
 import pytest
 
-from decoop.datasets import benchmark, dataset_class, download
+from decoop.datasets import benchmark, dataset_class, download, transfer
 from decoop.datasets.benchmarks import BENCHMARKS
+from decoop.errors import DecoopError
 from support import write_benchmark, write_picture
 
 
 class Mirror:
     def __init__(self, folder, monkeypatch):
         self.folder, self.patch, self.fetched = folder, monkeypatch, []
+        self.faults, self.ranges, self.closing = {}, [], threading.Event()  # faults: for each path, one a request
         mirror = self
 
         class Handler(SimpleHTTPRequestHandler):
+            def do_GET(self):
+                fault = (mirror.faults.get(self.path) or [None]).pop(0)
+                if fault == "silence":
+                    mirror.closing.wait(30)
+                elif isinstance(fault, int):
+                    self.send_error(fault)
+                elif fault in ("half", "range"):
+                    content = (folder / self.path[1:]).read_bytes()
+                    start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+                    mirror.ranges.append(start)
+                    self.send_response(206 if start else 200)
+                    self.send_header("Content-Length", len(content) - start)
+                    self.end_headers()
+                    self.wfile.write(content[start : len(content) // 2 if fault == "half" else None])
+                else:
+                    super().do_GET()
+
             def log_request(self, *_):
                 mirror.fetched.extend([self.path] if self.command == "GET" else [])
 
@@ -65,10 +87,12 @@ class Mirror:
 @pytest.fixture
 def mirror(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(transfer, "RETRY_PAUSES", (0, 0, 0))
     (tmp_path / "served/drive").mkdir(parents=True)
     mirror = Mirror(tmp_path / "served", monkeypatch)
     threading.Thread(target=mirror.server.serve_forever, args=(0.01,), daemon=True).start()
     yield mirror
+    mirror.closing.set()
     mirror.server.shutdown()
     mirror.server.server_close()
 
@@ -123,7 +147,7 @@ def test_an_interrupted_download_is_finished_without_fetching_again(decoop, mirr
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(download, "_unpack", half_unpacked)
+        patch.setattr(download, "unpack", half_unpacked)
         decoop("download", "eurosat", status=130)
     decoop("check", "eurosat", fails="eurosat/2750")
     mirror.fetched.clear()
@@ -142,3 +166,79 @@ def test_a_split_that_cannot_be_had_is_never_replaced_by_another(decoop, mirror,
 def test_sources_that_need_a_person_say_what_goes_where(decoop, mirror):
     error = decoop("download", "imagenet", "stanford_cars", "sun397", fails="needs an account").err
     assert all(part in error for part in ("imagenet/images/val/WNID", "stanford_cars/cars_train/", "sun397/SUN397/"))
+
+
+def test_passing_faults_are_retried_from_where_the_download_broke_off(decoop, mirror, tmp_path, monkeypatch):
+    archive = mirror.publish_split_benchmark("eurosat", "2750", tmp_path)
+    monkeypatch.setattr(transfer, "TIMEOUT_SECONDS", 1)
+    mirror.faults = {"/EuroSAT.zip": [503, "silence", "half", "range"], "/drive/split_zhou_EuroSAT.json": ["silence"]}
+    assert "timed out" in decoop("download", "eurosat").err
+    assert mirror.ranges == [0, archive.stat().st_size // 2]
+    assert "no fault" in decoop("check", "eurosat").out
+
+
+def test_a_server_that_cannot_resume_sends_it_all_again(decoop, mirror, tmp_path):
+    mirror.publish_split_benchmark("eurosat", "2750", tmp_path)
+    mirror.faults = {"/EuroSAT.zip": ["half"]}
+    decoop("download", "eurosat")
+    assert "no fault" in decoop("check", "eurosat").out
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 4), (404, 1)])
+def test_a_lasting_fault_ends_the_download(decoop, mirror, tmp_path, status, attempts):
+    mirror.publish_split_benchmark("eurosat", "2750", tmp_path)
+    mirror.faults = {"/EuroSAT.zip": 9 * [status]}
+    decoop("download", "eurosat", fails=f"HTTP Error {status}")
+    assert mirror.fetched.count("/EuroSAT.zip") == attempts
+
+
+def test_an_archive_that_could_not_be_unpacked_is_kept(decoop, mirror, tmp_path, monkeypatch):
+    mirror.publish_split_benchmark("ucf101", "UCF-101-midframes", tmp_path)  # it has no published sum
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "unpack", None)
+        decoop("download", "ucf101", fails="Unpack data/ucf101/.download/UCF-101-midframes.zip so that")
+    mirror.fetched.clear()
+    decoop("download", "ucf101")
+    assert mirror.fetched == []
+
+
+def test_without_gdown_the_extra_is_named(decoop, mirror, tmp_path, monkeypatch):
+    mirror.publish_split_benchmark("eurosat", "2750", tmp_path)
+    monkeypatch.setitem(sys.modules, "gdown", None)
+    decoop("download", "eurosat", fails='pip install -e ".[download]"')
+    assert (tmp_path / "data/eurosat/2750").is_dir()
+
+
+def write_tar(path, *members):
+    """Each member is a name, and its content or a type and the target of its link."""
+    with tarfile.open(path, "w:gz") as tar:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                member.size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+            else:
+                member.type, member.linkname = content
+                tar.addfile(member)
+    return path
+
+
+def test_unpacking_needs_no_filter_and_writes_links_as_files(tmp_path, monkeypatch):
+    for name in ("extract", "extractall"):  # before Python 3.11.4 these have no filter, and follow any path
+        monkeypatch.delattr(tarfile.TarFile, name)
+    links = [("d/hard", (tarfile.LNKTYPE, "d/a")), ("d/soft", (tarfile.SYMTYPE, "a"))]
+    transfer.unpack(write_tar(tmp_path / "x.tgz", ("d/a", b"1"), *links, ("d/z", b"2")), tmp_path / "out")
+    files = {path.name: path.read_bytes() for path in (tmp_path / "out/d").iterdir() if not path.is_symlink()}
+    assert files == {"a": b"1", "hard": b"1", "soft": b"1", "z": b"2"}
+
+
+@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+def test_unpacking_stays_inside_its_folder(tmp_path, way):
+    members = {
+        "parent": [("../escaped", b"1")],
+        "absolute": [(str(tmp_path / "escaped"), b"1")],
+        "link": [("up", (tarfile.SYMTYPE, "..")), ("up/escaped", b"1")],
+    }[way]
+    with pytest.raises((DecoopError, KeyError), match=r"outside its folder|linkname"):
+        transfer.unpack(write_tar(tmp_path / "x.tgz", *members), tmp_path / "out")
+    assert not (tmp_path / "escaped").exists()
