@@ -3,6 +3,8 @@
 import argparse
 import sys
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from decoop.cli import options
@@ -13,8 +15,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.groups import group_runs
 from decoop.evaluation.records import read_run
 from decoop.evaluation.tables import build_tables, render
-from decoop.names import listing
-from decoop.runs import executors
+from decoop.runs import executors, slurm
 from decoop.runs.sweep import Job, Outcome, by_dataset, plan
 
 CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.txt
@@ -38,7 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--gpus", nargs="+", type=int, metavar="N", help="one process on each of these GPUs")
     where.add_argument(
-        "--slurm", nargs="*", metavar="OPTION=VALUE", help="submit job arrays, with sbatch options such as gpus=1"
+        "--slurm",
+        nargs="*",
+        metavar="OPTION",
+        help="submit job arrays, with sbatch options such as gpus=1 or exclusive",
     )
     options.add_set(parser)
 
@@ -47,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
     typed = options.typed_keys(args, {"DATASET.ROOT": args.root, "MODEL.BACKBONE.NAME": args.backbone})
     shared = {"output": args.output, "cfg": args.cfg, "typed": typed, "base_ratios": tuple(args.base_ratios)}
     jobs = plan(args.trainers, args.datasets, args.shots, args.seeds, **shared)
+    execute = _executor(args)
     failures: dict[str, list[Job]] = defaultdict(list)
     ready = []
     for own in by_dataset(jobs):
@@ -55,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
             ready += own
         except DecoopError as error:
             failures[str(error)] += own
-    outcomes = _execute(ready, args) if ready else []
+    outcomes = execute(ready) if ready else []
     for job, outcome in zip(ready, outcomes, strict=True):
         if outcome.failure:
             failures[outcome.failure].append(job)
@@ -77,11 +82,10 @@ def _prepare(job: Job, may_download: bool) -> None:
         download(dataset, root)
 
 
-def _execute(jobs: list[Job], args: argparse.Namespace) -> list[Outcome]:
+def _executor(args: argparse.Namespace) -> Callable[[list[Job]], list[Outcome]]:
+    """Bad GPUs or Slurm options are refused here, before any download."""
     if args.gpus:
-        return executors.run_on_gpus(jobs, [str(gpu) for gpu in args.gpus])
-    if args.slurm is None:
-        return executors.run_here(jobs)
-    if malformed := [option for option in args.slurm if "=" not in option]:
-        raise DecoopError(f"--slurm takes sbatch options as OPTION=VALUE, not {listing(malformed)}.")
-    return executors.run_on_slurm(jobs, args.output / "slurm", dict(option.split("=", 1) for option in args.slurm))
+        return partial(executors.run_on_gpus, gpus=executors.visible_gpus(args.gpus))
+    if args.slurm is not None:
+        return partial(slurm.run_on_slurm, logs=args.output / "slurm", options=slurm.parse_options(args.slurm))
+    return executors.run_here

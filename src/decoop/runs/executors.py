@@ -1,40 +1,42 @@
-"""Where a sweep's jobs run: in this process, on this machine's GPUs, or on Slurm.
+"""Running a sweep's jobs on this machine: in this process, or in one process on each GPU.
 
-Each executor takes jobs and gives their outcomes, in order.
+Each executor takes jobs and gives their outcomes, in order. `slurm.py` has the one for a cluster.
 """
 
-import logging
+import itertools
 import multiprocessing
 import os
 import queue
-import shutil
-import signal
-import subprocess
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 from typing import Any
 
 from decoop.console import NOTICE, Console, log
 from decoop.errors import DecoopError
 from decoop.runs.sweep import Job, Outcome, by_dataset, encode_for, run_job
 
-SECONDS_PER_POLL = 10
+# A wrapper loads the finished run of the trainer that it wraps, and OPT may wrap DePt.
+STAGE_OF_WRAPPER = {"DePt": 1, "OPT": 2}
+
+
+def stages(jobs: Sequence[Job]) -> list[list[int]]:
+    """The jobs' places, in groups. A group may run side by side, once the groups before it have ended."""
+    numbers = [STAGE_OF_WRAPPER.get(job.trainer, 0) for job in jobs]
+    return [[place for place, own in enumerate(numbers) if own == stage] for stage in sorted(set(numbers))]
 
 
 def run_here(jobs: Sequence[Job]) -> list[Outcome]:
-    outcomes = []
-    for number, job in enumerate(jobs, start=1):
-        log.log(NOTICE, f"[{number}/{len(jobs)}] {job}")
-        outcomes.append(run_job(job))
-    return outcomes
+    outcomes: dict[int, Outcome] = {}
+    for number, place in enumerate(itertools.chain(*stages(jobs)), start=1):
+        log.log(NOTICE, f"[{number}/{len(jobs)}] {jobs[place]}")
+        outcomes[place] = run_job(jobs[place])
+    return [outcomes[place] for place in range(len(jobs))]
 
 
 def run_on_gpus(jobs: Sequence[Job], gpus: Sequence[str]) -> list[Outcome]:
-    """One process for each entry of `gpus`, which keeps its backbone loaded."""
-    threads = max(1, (os.cpu_count() or 1) // len(gpus))
+    """One process for each entry of `gpus`, which `visible_gpus` gives. Each keeps its backbone loaded."""
+    threads = max(1, allotted_cores() // len(gpus))
 
     def worker(gpu: str) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (gpu, threads))
@@ -50,67 +52,49 @@ def run_on_gpus(jobs: Sequence[Job], gpus: Sequence[str]) -> list[Outcome]:
         except BrokenProcessPool:
             process = worker(gpu)
             return Outcome(failure=f"its process on GPU {gpu} died, perhaps for lack of memory")
+        except Exception as error:  # the other jobs still run
+            return Outcome(failure=repr(error))
         finally:
             idle.put((gpu, process))
 
-    with ThreadPoolExecutor(len(gpus)) as pool:
-        list(pool.map(lambda own: on_a_free_gpu(encode_for, own), by_dataset(jobs)))
-        outcomes = list(pool.map(lambda job: on_a_free_gpu(run_job, job), jobs))
-    for _ in gpus:
-        idle.get()[1].shutdown()
-    return outcomes
+    outcomes: dict[int, Outcome] = {}
+    try:
+        with ThreadPoolExecutor(len(gpus)) as pool:
+            list(pool.map(lambda own: on_a_free_gpu(encode_for, own), by_dataset(jobs)))
+            for stage in stages(jobs):
+                outcomes |= zip(stage, pool.map(lambda place: on_a_free_gpu(run_job, jobs[place]), stage), strict=True)
+    finally:
+        while not idle.empty():
+            idle.get()[1].shutdown()
+    return [outcomes[place] for place in range(len(jobs))]
+
+
+def visible_gpus(gpus: Sequence[int]) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES calls each. Numbers count among the GPUs that this process may see, as in torch."""
+    if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = [name.strip() for name in allowed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
+        source = f"CUDA_VISIBLE_DEVICES={allowed} allows"
+    else:
+        import torch
+
+        names, source = list(map(str, range(torch.cuda.device_count()))), "torch sees"
+        if not names:
+            log.warning("torch sees no GPU, so the processes of --gpus run on the CPU.")
+            return list(map(str, gpus))
+    if outside := [gpu for gpu in gpus if not 0 <= gpu < len(names)]:
+        raise DecoopError(f"There is no GPU {outside[0]}: {source} {len(names)}, and --gpus numbers them from 0.")
+    return [names[gpu] for gpu in gpus]
+
+
+def allotted_cores() -> int:
+    """On a shared machine these are fewer than it has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE") or cores))
 
 
 def _start_worker(gpu: str, threads: int) -> None:
-    # Numbers count among the GPUs that this process may see, as in torch.
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = visible[int(gpu)] if visible[0] and int(gpu) < len(visible) else gpu
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    import torch
+
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # read when CUDA is first used
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
     log.addHandler(Console("stderr", NOTICE))
-
-
-def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Mapping[str, str]) -> list[Outcome]:
-    """For each dataset, one job that encodes it and an array that waits for that. `options` are sbatch's."""
-    import submitit
-
-    if not shutil.which("sbatch"):
-        raise DecoopError("--slurm needs sbatch, which is not on the PATH. Run the sweep on a login node.")
-    # This also fetches the weights, which compute nodes often cannot.
-    outcomes = [run_job(job, only_look=True) for job in jobs]
-    pending = [job for job, outcome in zip(jobs, outcomes, strict=True) if outcome.failure]
-    submitted: list[Any] = []
-    for own in by_dataset(pending):
-        executor = submitit.SlurmExecutor(logs)
-        try:
-            executor.update_parameters(job_name="decoop", time=24 * 60, additional_parameters=dict(options))
-            encoding = executor.submit(_on_a_node, encode_for, own)
-            executor.update_parameters(dependency=f"afterany:{encoding.job_id}")
-            submitted += executor.map_array(_on_a_node, [run_job] * len(own), own)
-        except submitit.core.utils.FailedJobError as error:
-            raise DecoopError(f"Slurm refused the jobs: {error}") from error
-        log.log(NOTICE, f"{own[0].dataset}: Slurm job {encoding.job_id} encodes, then {len(own)} run. Logs: {logs}")
-    # submitit would ask sacct, which not every cluster has.
-    waited_for = {job.job_id.partition("_")[0] for job in submitted}
-    while waited_for and _any_queued(waited_for):
-        time.sleep(SECONDS_PER_POLL)
-    results = iter(submitted)
-    return [_outcome_of(next(results), outcome) if outcome.failure else outcome for outcome in outcomes]
-
-
-def _on_a_node(work: Callable[[Any], Outcome], argument: Any) -> Outcome:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores scancel; a run here may stop at any time
-    log.addHandler(Console("stdout", logging.INFO))
-    return work(argument)
-
-
-def _any_queued(job_ids: set[str]) -> bool:
-    listed = subprocess.run(["squeue", "--me", "--noheader", "--format=%F"], capture_output=True, text=True)
-    return listed.returncode != 0 or not job_ids.isdisjoint(listed.stdout.split())  # a busy controller is asked again
-
-
-def _outcome_of(job: Any, before: Outcome) -> Outcome:
-    if job.paths.result_pickle.exists() and not job.exception():
-        return job.result()
-    return Outcome(
-        before.folders, f"Slurm job {job.job_id} was cancelled, timed out or crashed. See {job.paths.stderr}"
-    )
