@@ -3,11 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from decoop.console import progress
+from decoop.console import log, progress
 from decoop.datasets.base import Dataset
+from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.embeddings import OpenWorldEmbeddings
+from decoop.datasets.folder import copies_between
 from decoop.errors import DecoopError
 from decoop.inputs.images import read_image
+from decoop.names import listing
 
 IMAGES_PER_ROUND = 1024
 
@@ -19,7 +22,12 @@ def find_faults(dataset: Dataset) -> list[str]:
     tested = {label for _, label in splits.test}
     faults += [f"class {name!r}: no test image" for label, name in enumerate(splits.classnames) if label not in tested]
     if isinstance(dataset, OpenWorldEmbeddings):
-        return faults
+        return faults + _embedding_faults(dataset)
+    copies = [f"{test}: a copy of {train}" for train, test in copies_between(splits) if train != test]
+    if not isinstance(dataset, Benchmark):
+        faults += copies
+    elif copies:  # a published split has to stay as it is, or results could not be compared
+        log.warning(f"{len(copies)} test image(s) have the content of a training image: {listing(copies)}.")
     trained = {label for _, label in splits.train}
     expected = range(len(splits.classnames)) if splits.base is None else splits.base
     faults += [f"class {splits.classnames[label]!r}: no training image" for label in expected if label not in trained]
@@ -37,3 +45,13 @@ def find_faults(dataset: Dataset) -> list[str]:
         while batch := list(islice(remaining, IMAGES_PER_ROUND)):
             faults += filter(None, pool.map(fault_of, batch))
     return faults
+
+
+def _embedding_faults(dataset: OpenWorldEmbeddings) -> list[str]:
+    file = dataset.file
+    rows = {features.tobytes(): row for row, features in enumerate(file.train_features)}
+    twins = enumerate(rows.get(features.tobytes()) for features in file.test_features)
+    faults = [f"test row {test}: a copy of training row {train}" for test, train in twins if train is not None]
+    base = dataset.splits.base or range((len(file.classnames) + 1) // 2)
+    untrained = sorted(set(base).difference(file.train_labels.tolist()))
+    return faults + [f"class {file.classnames[label]!r}: no training image" for label in untrained]

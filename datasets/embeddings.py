@@ -4,14 +4,14 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import xxhash
 
 from decoop.datasets.base import Dataset, Datum, Splits
 from decoop.errors import DecoopError
-from decoop.files import write_atomically
+from decoop.outputs import EMBEDDINGS
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,14 @@ class Embeddings:
     train_labels: np.ndarray
     test_features: np.ndarray
     test_labels: np.ndarray
+    base_labels: np.ndarray | None = None  # if the file says which classes are base
 
     def save(self, path: Path) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, **vars(self))
-        write_atomically(path, buffer.getvalue())
+        np.savez(buffer, **{key: value for key, value in vars(self).items() if value is not None})
+        with ZipFile(buffer, "a") as archive:
+            archive.comment = EMBEDDINGS.mark.encode()
+        EMBEDDINGS.write(path, buffer.getvalue())
 
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
@@ -37,16 +40,19 @@ class Embeddings:
             raise DecoopError(f"There is no file {path}. For embeddings, --root is an .npz as `decoop embed` writes.")
         try:
             with np.load(path) as file:
-                if missing := [key for key in cls.__annotations__ if key not in file]:
+                if missing := [key for key in cls.__annotations__ if key not in (*file, "base_labels")]:
                     raise ValueError(f"it lacks {', '.join(missing)}")
                 texts = (str(file["backbone"].item()), str(file["template"].item()))
                 names = [str(name) for name in file["classnames"].astype(str)]
                 train, test = (_checked(file, split, len(names)) for split in ("train", "test"))
+                base = np.unique(file["base_labels"]) if "base_labels" in file else None
+            if base is not None and not (base.size and np.isin(base, train[1]).all()):
+                raise ValueError("base_labels needs labels that have training rows")
             if train[0].shape[1] != test[0].shape[1] or "{}" not in texts[1]:
                 raise ValueError("both splits need features of one size, and the template needs {} for the name")
         except (ValueError, TypeError, EOFError, BadZipFile) as error:
             raise DecoopError(f"{path} is not an embeddings file: {error}") from error
-        return cls(*texts, names, *train, *test)
+        return cls(*texts, names, *train, *test, base if base is None else base.astype(np.int64))
 
 
 class OpenWorldEmbeddings(Dataset):
@@ -64,10 +70,14 @@ class OpenWorldEmbeddings(Dataset):
             names = [f"{split}-{version}/{row:07d}" for row in range(len(labels))]
             self.rows |= {f"{self.root}/{name}": row for name, row in zip(names, features, strict=True)}
             splits.append(list(zip(names, labels.tolist(), strict=True)))
-        trained = np.unique(file.train_labels).tolist()
+        return Splits(self.root, file.classnames, splits[0], splits[1], base=self._base())
+
+    def _base(self) -> list[int] | None:
+        if self.file.base_labels is not None:
+            return self.file.base_labels.tolist()
+        trained, num_classes = np.unique(self.file.train_labels).tolist(), len(self.file.classnames)
         # A gap in the first half is a missing class, which has to be an error, and not a choice of base classes.
-        is_choice = (len(file.classnames) + 1) // 2 <= len(trained) < len(file.classnames)
-        return Splits(self.root, file.classnames, splits[0], splits[1], base=trained if is_choice else None)
+        return trained if (num_classes + 1) // 2 <= len(trained) < num_classes else None
 
     @property
     def title(self) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 from decoop.datasets.base import Dataset, Row, Splits
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError, UnreadableImages
-from decoop.inputs.images import content_key
+from decoop.inputs.content import content_keys
 from decoop.inputs.labelled import Labelled, read_labelled
-from decoop.names import name_key
+from decoop.names import listing, name_key
 
 TEST_EVERY = 3
 
@@ -34,7 +34,12 @@ class OpenWorldFolder(Dataset):
         test, base = read_labelled(held_out[0], known=train.labels), sorted(set(train.labels))
         names = base + sorted(set(test.labels) - set(base))
         own = range(len(base)) if len(base) < len(names) else None
-        return Splits(self.root, names, self._rows(train, names), self._rows(test, names), base=own)
+        splits = Splits(self.root, names, self._rows(train, names), self._rows(test, names), base=own)
+        if copies := [f"{test} = {train}" for train, test in copies_between(splits)]:
+            raise DecoopError(
+                f"{len(copies)} test image(s) are copies of training images: {listing(copies)}. Keep each in one split."
+            )
+        return splits
 
     @property
     def title(self) -> str:
@@ -49,15 +54,22 @@ class OpenWorldFolder(Dataset):
         return [(path, labels[name_key(label)]) for path, label in zip(paths, images.labels, strict=True)]
 
 
+def copies_between(splits: Splits) -> list[tuple[str, str]]:
+    """The paths of a training and a test image, for each test image that has a training image's content."""
+    train, test = ([f"{splits.images}/{path}" for path, _ in rows] for rows in (splits.train, splits.test))
+    originals = dict(zip(content_keys(train), train, strict=True))
+    return [(originals[key], path) for key, path in zip(content_keys(test), test, strict=True) if key in originals]
+
+
 def _divided(rows: list[Row], home: Path) -> tuple[list[Row], list[Row]]:
     """In the order of the files' contents, so that renaming moves no image and copies count once."""
     unique: dict[bytes, Row] = {}
     problems = {}
-    for row in rows:
-        try:
-            unique.setdefault(content_key(home / row[0]), row)
-        except DecoopError as error:
-            problems[str(home / row[0])] = str(error)
+    for row, key in zip(rows, content_keys([home / path for path, _ in rows]), strict=True):
+        if isinstance(key, DecoopError):
+            problems[str(home / row[0])] = str(key)
+        else:
+            unique.setdefault(key, row)
     if problems:
         raise UnreadableImages(problems)
     ordered = [unique[key] for key in sorted(unique)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from decoop.datasets.base import Row, Splits
 from decoop.errors import DecoopError
 from decoop.files import read_text
-from decoop.inputs.folders import is_clutter
+from decoop.inputs.folders import is_clutter, is_image
 from decoop.names import listing, tidy
 
 SPLITS = ("train", "test", "val")
@@ -50,20 +50,27 @@ def read_aircraft(variants: Path, images: Path) -> Splits:
 def read_imagenet(classnames: Path, images: Path) -> Splits:
     """Labels follow the sorted folders, and `val` is the test set."""
     names = dict(_keyed_lines(classnames))
-    folders = sorted(entry.name for entry in _visible(images / "train") if entry.is_dir())
-    if unknown := [folder for folder in folders if folder not in names]:
-        raise DecoopError(f"{classnames} has no name for the folder(s) {listing(unknown)}.")
-    if missing := [folder for folder in folders if not (images / "val" / folder).is_dir()]:
-        raise DecoopError(f"{images / 'val'} needs a folder for each class, as train has. Missing: {listing(missing)}.")
+    if unknown := [entry.name for entry in _visible(images / "train") if entry.is_dir() and entry.name not in names]:
+        raise DecoopError(f"{classnames} has no name for the folder(s) {listing(sorted(unknown))}.")
+    folders = sorted(names)
 
     def rows(split: str) -> list[Row]:
-        return [
-            (f"{split}/{folder}/{name}", label)
-            for label, folder in enumerate(folders)
-            for name in sorted(entry.name for entry in _visible(images / split / folder))
-        ]
+        files = {folder: _image_names(images / split / folder) for folder in folders}
+        # Leaving a class out would renumber the later ones, and move the border between base and new.
+        if empty := [folder for folder in folders if not files[folder]]:
+            raise DecoopError(
+                f"{images / split} needs a folder of images for each class in {classnames.name}, and has none for "
+                f"{listing(empty)}. Unpack any .tar files. To use fewer classes, remove their lines from that file."
+            )
+        return [(f"{split}/{folder}/{name}", label) for label, folder in enumerate(folders) for name in files[folder]]
 
     return Splits(images, [names[folder] for folder in folders], rows("train"), rows("val"))
+
+
+def _image_names(folder: Path) -> list[str]:
+    found = _visible(folder) if folder.is_dir() else []
+    # The first test only saves time: ImageNet has 1.3 million files.
+    return sorted(entry.name for entry in found if entry.name.endswith(".JPEG") or is_image(Path(entry)))
 
 
 def _posix(path: str) -> str:

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from decoop.cli.options import data_config
 from decoop.datasets import dataset_class, demo
 from decoop.datasets.benchmarks import BENCHMARKS
+from decoop.datasets.embeddings import Embeddings
 from decoop.errors import DecoopError
 from support import NAMES, edit_split, predictions_in, result_in, write_benchmark, write_photos, write_picture
 
@@ -166,3 +169,53 @@ def test_the_demo_draws_ten_kinds_the_same_way_each_time(monkeypatch, tmp_path):
     assert (dataset.title, dataset.num_classes) == ("demo (generated)", 10)
     assert len({path.read_bytes() for path in dataset.root.rglob("*.png")}) == 20
     assert demo.draw(3, 1) == (dataset.root / "heat map/01.png").read_bytes()
+
+
+def test_a_test_folder_that_copies_the_training_folder(decoop, tmp_path):
+    write_photos(tmp_path / "birds/train")
+    write_photos(tmp_path / "birds/test", numbers=[10])
+    write_picture(tmp_path / "birds/test/red_fox/renamed.png", 0, 3)
+    error = decoop("check", "folder", "--root", "birds", fails="1 test image(s) are copies of training images").err
+    assert "test/red_fox/renamed.png = " in error and "train/red_fox/3.png" in error
+
+
+def test_check_names_a_benchmarks_copies_and_leaves_its_split(decoop, root):
+    write_picture(root / "eurosat/2750/c0/10.jpg", 0, 0)
+    decoop("check", "eurosat", "--root", root, status=0, fails="c0/10.jpg: a copy of")
+
+
+def test_check_finds_the_faults_of_embeddings(decoop):
+    features = np.eye(4)
+    Embeddings("ViT-B/32", "{}", list("abcd"), features[:1], np.arange(1), features, np.arange(4)).save(Path("a.npz"))
+    out = decoop("check", "embeddings", "--root", "a.npz", status=1).out
+    assert "test row 0: a copy of training row 0" in out and "class 'b': no training image" in out
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+@pytest.mark.parametrize("left", ["n01.tar", "n01/n01.tar", "n01/.keep", None])
+def test_an_imagenet_class_that_is_still_packed_or_empty(decoop, tmp_path, split, left):
+    write_miniature("imagenet", tmp_path)
+    folder = tmp_path / "imagenet/images" / split
+    shutil.rmtree(folder / "n01")
+    if left:
+        (folder / left).parent.mkdir(exist_ok=True)
+        (folder / left).write_text("packed")
+    error = decoop("check", "imagenet", "--root", tmp_path, fails=f"{folder} needs a folder of images").err
+    assert "has none for n01." in error
+
+
+def test_an_empty_training_folder_is_named(decoop, tmp_path):
+    write_miniature("imagenet", tmp_path)
+    for folder in (tmp_path / "imagenet/images/train").iterdir():
+        shutil.rmtree(folder)
+    decoop("check", "imagenet", "--root", tmp_path, fails="images/train needs a folder of images")
+    write_photos(tmp_path / "birds/test")
+    (tmp_path / "birds/train").mkdir()
+    decoop("check", "folder", "--root", "birds", fails="birds/train. It needs a folder of images")
+
+
+def test_files_that_are_passed_over_are_counted(decoop, photos):
+    (photos / "red_fox/scan.czi").write_text("a format that nothing here knows")
+    decoop("check", "folder", "--root", photos, status=0, fails="Passed over 1 file(s) that are not images: .czi (1)")
+    (photos / "red_fox/layers.psd").write_text("a picture that cannot be read")
+    assert "layers.psd: damaged, or not one of" in decoop("check", "folder", "--root", photos, status=1).out

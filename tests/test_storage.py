@@ -65,10 +65,11 @@ def test_an_image_replaced_under_the_same_name_and_time(tiny_clip, images):
     assert not encode(images[:1]).equal(old)
 
 
-def test_another_jpeg_library_does_not_share_embeddings(tiny_clip, images, encoded, monkeypatch):
-    ImageEncoder(tiny_clip, True)(images)
-    monkeypatch.setattr("decoop.backbone.encoding.JPEG_LIBRARY", "libjpeg 0")
-    ImageEncoder(tiny_clip, True)(images)
+@pytest.mark.parametrize(("as_displayed", "decoder"), [(True, "DECODER"), (False, "JPEG_LIBRARY")])
+def test_another_decoder_does_not_share_embeddings(tiny_clip, images, encoded, monkeypatch, as_displayed, decoder):
+    ImageEncoder(tiny_clip, as_displayed)(images)
+    monkeypatch.setattr(f"decoop.backbone.encoding.{decoder}", "libjpeg 0")
+    ImageEncoder(tiny_clip, as_displayed)(images)
     assert sum(encoded) == 2 * len(images)
 
 

@@ -4,9 +4,12 @@ import contextlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 from tqdm import tqdm
+
+from decoop.errors import without_escapes
 
 NOTICE = logging.INFO + 5  # a sweep shows these lines, and leaves the rest to each run's log file
 
@@ -26,7 +29,25 @@ class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = getattr(sys, self.stream)
         with tqdm.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
-            print(record.getMessage(), file=stream, flush=True)
+            print(without_escapes(record.getMessage()), file=stream, flush=True)
+
+
+class LogFile(logging.Handler):
+    """Appends to a file. If that fails, as on a full disk, it says so once and the work goes on."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self.has_failed = path, False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.has_failed:
+            return
+        try:
+            with self.path.open("a", encoding="utf-8") as file:
+                print(without_escapes(record.getMessage()), file=file)
+        except OSError as error:
+            self.has_failed = True
+            log.warning(f"Going on without writing to {self.path}: {error.strerror}.")
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Reading text, writing that a kill or a full disk cannot leave half done, and content digests."""
 
+import codecs
+import io
 import json
 import os
 import uuid
@@ -17,10 +19,13 @@ def cache_root() -> Path:
 
 
 def read_text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
+    """UTF-8, or UTF-16 with its byte order mark, as Excel's "Unicode text" and PowerShell's `>` write it."""
+    with path.open("rb") as file:
+        is_utf16 = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        try:
+            text = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig").read()
+        except UnicodeError:
+            text = "\0"
     if "\0" in text:
         raise DecoopError(f'{path} is not UTF-8 text. Save it as UTF-8; in Excel that is "CSV UTF-8".')
     return text
@@ -49,6 +54,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """What a kill in the middle of `write_atomically` has left."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        path.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,5 +1,6 @@
 """Class names: when two are the same, and how many there may be."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -24,6 +25,8 @@ def refuse_near_twins(names: Iterable[str]) -> None:
     for name in names:
         if not name_key(name):
             raise DecoopError(f"{name!r} is not a class name: it is blank.")
+        if re.search(r"[\ud800-\udfff]", name):  # how Python keeps the bytes of a name in another encoding
+            raise DecoopError(f"The class name {name!r} is not UTF-8 text. Rename its folder, or type it again.")
         if (first := spellings.setdefault(name_key(name), name)) != name:
             raise DecoopError(
                 f"The classes {first!r} and {name!r} differ only in case or spacing, which CLIP cannot see. If "

@@ -5,6 +5,7 @@ import argparse
 from decoop.cli import options
 from decoop.datasets import dataset_class
 from decoop.datasets.check import find_faults
+from decoop.errors import without_escapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +17,5 @@ def run(args: argparse.Namespace) -> int:
     dataset = dataset_class(args.dataset)(options.data_config(args.dataset, args.root, {}))
     faults, splits = find_faults(dataset), dataset.splits
     sizes = f"{len(splits.classnames)} classes, {len(splits.train)} training and {len(splits.test)} test images"
-    print(*faults, f"{dataset.title}: {sizes}, {len(faults) or 'no'} fault(s).", sep="\n")
+    print(without_escapes("\n".join([*faults, f"{dataset.title}: {sizes}, {len(faults) or 'no'} fault(s)."])))
     return 1 if faults else 0

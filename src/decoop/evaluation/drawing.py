@@ -3,16 +3,16 @@
 import contextlib
 import io
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from decoop.errors import DecoopError
-from decoop.files import write_atomically
+from decoop.evaluation.fonts import make_legible
+from decoop.outputs import FIGURE
 
 STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
@@ -24,19 +24,24 @@ STYLE = {
     "savefig.dpi": 140,
 }
 PANELS_ACROSS = 4
+MARKS: dict[str, dict[str, Any]] = {  # where each format names its maker
+    "png": {"metadata": {"Software": FIGURE.mark}},
+    "pdf": {"metadata": {"Creator": FIGURE.mark}},
+    "svg": {"metadata": {"Creator": FIGURE.mark}},
+    "jpg": {"pil_kwargs": {"comment": FIGURE.mark}},
+}
 
 
 @contextlib.contextmanager
 def picture(path: Path) -> Iterator[Figure]:
     """A figure that is saved when the block ends, in the format that the file's ending names."""
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    FIGURE.check(path)
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, form = Figure(layout="constrained"), path.suffix[1:].lower()
-        if form not in figure.canvas.get_supported_filetypes():
-            raise DecoopError(f"{path} needs the ending of a picture format, such as .png, .pdf or .svg.")
         yield figure
-        figure.savefig(content := io.BytesIO(), format=form)
-    write_atomically(path, content.getvalue())
+        make_legible(figure)
+        figure.savefig(content := io.BytesIO(), format=form, **MARKS[form])
+    FIGURE.write(path, content.getvalue())
 
 
 def panels(figure: Figure, count: int, size: tuple[float, float] = (3.6, 3.0)) -> list[Axes]:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
-from PIL import Image
 
 from decoop.console import progress
 from decoop.errors import DecoopError
@@ -29,7 +28,7 @@ _keys_by_stamp: dict[bytes, bytes] = {}
 def content_keys(sources: Sequence[ImageSource]) -> list[bytes | DecoopError]:
     """Each image's `content_key`, or the reason why it has none. A long list's keys also serve later processes."""
     here = bytes(Path.cwd())  # bytes throughout: a `Path` for each file would cost more than its stamp
-    paths = [b"" if isinstance(s, Image.Image) else os.path.join(here, os.fsencode(s)) for s in sources]  # noqa: PTH118
+    paths = [os.path.join(here, os.fsencode(s)) if isinstance(s, str | os.PathLike) else b"" for s in sources]  # noqa: PTH118
     saved = cache_root() / "file-keys" / xxhash.xxh3_128_hexdigest(b"\0".join(paths))
     is_long = len(paths) >= FILES_WORTH_SAVING
     saved_keys = _load(saved) if is_long else {}

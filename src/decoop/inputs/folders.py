@@ -1,16 +1,20 @@
 """Finding images in folders as people really have them."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from decoop.console import log
 from decoop.inputs.images import looks_like_image
+from decoop.names import listing
 
 CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 # Files with these endings count as images, so that an unreadable one is reported and not passed over.
 IMAGE_ENDINGS = {
     *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "gif", "bmp", "ppm", "pgm", "avif", "jp2"),
-    *("heic", "heif", "jxl", "dng", "cr2", "cr3", "nef", "arw", "raf", "orf", "rw2"),
+    *("heic", "heif", "hif", "j2k", "pbm", "pnm", "jxl", "jxr", "psd", "xcf", "tga", "pcx", "exr", "hdr", "dcm"),
+    *("fits", "qoi", "dds", "dng", "cr2", "cr3", "crw", "nef", "nrw", "arw", "raf", "orf", "rw2", "pef", "srw", "x3f"),
 }
 
 
@@ -28,9 +32,15 @@ def entries(folder: Path) -> Iterator[Path]:
 
 
 def find_images(
-    folder: Path, seen: set[Path] | None = None, on_error: Callable[[OSError], object] | None = None
+    folder: Path,
+    seen: set[Path] | None = None,
+    on_error: Callable[[OSError], object] | None = None,
+    others: Counter[str] | None = None,
 ) -> Iterator[Path]:
-    """At any depth. Links are followed, but no folder is entered twice, nor one in `seen`."""
+    """At any depth. Links are followed, but no folder is entered twice, nor one in `seen`.
+
+    `others` counts the files that are not images, by their ending, for `report_others`.
+    """
     seen = set() if seen is None else seen
     if (real := folder.resolve()) in seen:
         return
@@ -44,6 +54,15 @@ def find_images(
         return
     for path in paths:
         if path.is_dir():
-            yield from find_images(path, seen, on_error)
+            yield from find_images(path, seen, on_error, others)
         elif is_image(path):
             yield path
+        elif others is not None:
+            others[path.suffix.lower() or "no ending"] += 1
+
+
+def report_others(others: Counter[str]) -> None:
+    """A picture in a format that nothing here knows is then not left out in silence."""
+    if others:
+        kinds = listing([f"{ending} ({count})" for ending, count in others.most_common()])
+        log.info(f"Passed over {others.total()} file(s) that are not images: {kinds}.")

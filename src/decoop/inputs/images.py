@@ -2,22 +2,30 @@
 
 import contextlib
 import hashlib
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import numpy as np
+import pillow_heif
 import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError, features
 
 from decoop.errors import DecoopError
+from decoop.inputs.deep_images import MODES, TIFF_SIGNATURES, from_samples, read_deep_colour, read_deep_tiff
 
-ImageSource = str | os.PathLike[str] | Image.Image
+# A path, a file's content, a PIL image, or pixels [height, width] or [height, width, channels].
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "JPEG2000")
+pillow_heif.register_heif_opener()
+_AVIF = ("AVIF",) if "avif" in features.modules and features.check_module("avif") else ()  # since Pillow 11.3
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", *_AVIF, "HEIF", "JPEG2000")
 # The two give slightly different pixels, enough to move EuroSAT's zero-shot accuracy by a point.
 JPEG_LIBRARY = "libjpeg-turbo" if features.check_feature("libjpeg_turbo") else f"libjpeg {features.version('jpg')}"
+# What gives the pixels of an image that is read as displayed. Raise the number whenever any of them change.
+DECODER = f"{JPEG_LIBRARY}, display rules 2"
 MAX_PIXELS = 250_000_000
 # CLIP scales the short side up to its input size, so a thin strip would become enormous.
 MAX_ASPECT_RATIO = 500
@@ -25,15 +33,13 @@ MAX_ASPECT_RATIO = 500
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def open_header(path: str | os.PathLike[str]) -> Image.Image:
-    """Opens by content, whatever the extension. No pixel is read yet."""
-    return Image.open(path, formats=FORMATS)
-
-
 def looks_like_image(path: Path) -> bool:
+    """By content, whatever the extension. No pixel is read."""
     try:
-        with open_header(path):
-            return True
+        with path.open("rb") as file:
+            if file.read(4) not in TIFF_SIGNATURES:  # Pillow does not know every kind of TIFF
+                Image.open(file, formats=FORMATS)
+        return True
     except Exception as error:  # one that is too large or cut short is still an image, to be reported
         return not isinstance(error, UnidentifiedImageError)
 
@@ -44,27 +50,50 @@ def read_image(source: ImageSource, *, as_displayed: bool) -> Image.Image:
     `as_displayed` gives what a viewer shows: upright, on white, at 8 bits. Benchmarks turn it off, since
     published numbers come from a bare conversion.
     """
-    with _explained(), contextlib.ExitStack() as stack:
-        image = source if isinstance(source, Image.Image) else stack.enter_context(open_header(source))
-        _check_size(*image.size)
-        image.load()
+    with _explained():
+        if isinstance(source, Image.Image | np.ndarray):
+            image = source if isinstance(source, Image.Image) else _from_array(source)
+            _check_size(*image.size)
+        else:
+            with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+                image = _decode(file, as_displayed)
         if as_displayed:
-            image = _on_white(_eight_bit(ImageOps.exif_transpose(image)))
+            image = ImageOps.exif_transpose(image)
+            image = _on_white(from_samples(np.asarray(image)) if image.mode[0] in "IF" else image)
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def content_key(source: ImageSource) -> bytes:
     """Changes when the picture does, and not when it is moved or renamed."""
     with _explained():
-        if isinstance(source, Image.Image):
+        if isinstance(source, Image.Image | np.ndarray):
             image = read_image(source, as_displayed=True)
             return xxhash.xxh3_128_digest(repr(image.size).encode() + image.tobytes())
+        if isinstance(source, bytes):
+            return xxhash.xxh3_128_digest(source)
         with Path(source).open("rb", buffering=0) as file:
             return hashlib.file_digest(file, cast(type, xxhash.xxh3_128)).digest()
 
 
 def describe(source: ImageSource, index: int) -> str:
-    return f"image {index}" if isinstance(source, Image.Image) else os.fspath(source)
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {index}"
+
+
+def _decode(file: BinaryIO, at_full_depth: bool) -> Image.Image:
+    if at_full_depth and (deep := read_deep_tiff(file, _check_size)):
+        return deep
+    image = Image.open(file, formats=FORMATS)
+    _check_size(*image.size)
+    if at_full_depth and (deep := read_deep_colour(image, file)):
+        return deep
+    image.load()
+    return image
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in MODES:
+        raise DecoopError(f"pixels have the shape [height, width] or [height, width, 3], not {list(pixels.shape)}")
+    return from_samples(pixels)
 
 
 @contextlib.contextmanager
@@ -84,18 +113,6 @@ def _check_size(width: int, height: int) -> None:
         raise DecoopError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
     if not 0 < max(width, height) <= MAX_ASPECT_RATIO * min(width, height):
         raise DecoopError(f"{width} x {height} is thinner than the limit of {MAX_ASPECT_RATIO} to 1")
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep greyscale at 255, which turns it white."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit modes state no range: take the smallest usual one that holds the values
-        white = next((top for top in (1.0, 255.0, 65535.0) if values.max() <= top), float(values.max()))
-    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
 
 
 def _on_white(image: Image.Image) -> Image.Image:

@@ -1,11 +1,14 @@
 """Labelled images, from a folder per class or from a table."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.inputs.folders import entries, find_images, is_image
+from decoop.inputs.content import content_keys
+from decoop.inputs.folders import entries, find_images, is_image, report_others
+from decoop.inputs.images import ImageSource, describe
 from decoop.inputs.tables import read_label_table
 from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
 
@@ -41,7 +44,21 @@ def read_labelled(path: Path, known: Collection[str] = ()) -> Labelled:
     respelled = {label: spellings.get(name_key(label), label) for label in found.labels}
     check_class_count(len(respelled))
     refuse_near_twins(respelled.values())
-    return Labelled(found.paths, [respelled[label] for label in found.labels], found.empty)
+    labels = [respelled[label] for label in found.labels]
+    refuse_two_labels(found.paths, labels)
+    return Labelled(found.paths, labels, found.empty)
+
+
+def refuse_two_labels(images: Sequence[ImageSource], labels: Sequence[object]) -> None:
+    """By content. An image that cannot be read is left for the step that decodes it to report."""
+    firsts: dict[bytes, int] = {}
+    clashes = [
+        f"{describe(images[first], first)} ({labels[first]}) = {describe(images[index], index)} ({labels[index]})"
+        for index, key in enumerate(content_keys(images))
+        if isinstance(key, bytes) and labels[first := firsts.setdefault(key, index)] != labels[index]
+    ]
+    if clashes:
+        raise DecoopError(f"The same file is in two classes: {listing(clashes)}. Keep each in one.")
 
 
 def _read_folder(root: Path, known: Collection[str]) -> Labelled:
@@ -59,12 +76,14 @@ def _read_folder(root: Path, known: Collection[str]) -> Labelled:
         names = listing([folder.name for folder in folders])
         raise DecoopError(f"{root} holds splits ({names}), not classes. Give one of those folders.")
     found = Labelled([], [])
+    others: Counter[str] = Counter()
     for folder in folders:
-        images = list(find_images(folder, seen={root.resolve()}))
+        images = list(find_images(folder, seen={root.resolve()}, others=others))
         found.paths.extend(images)
         found.labels.extend([tidy(folder.name)] * len(images))
         if not images:
             found.empty.append(tidy(folder.name))
+    report_others(others)
     return found
 
 

@@ -1,41 +1,42 @@
-"""Label tables and name lists, as spreadsheets and editors save them."""
+"""Tables of images and their labels."""
 
-import csv
-import io
+import os
 import re
-from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from decoop.errors import DecoopError
 from decoop.files import read_text
+from decoop.inputs.cells import DELIMITERS, LABEL_HEADERS, NAME_HEADERS, Row, is_number, letters, split_rows, unescaped
 from decoop.inputs.folders import IMAGE_ENDINGS
+from decoop.inputs.name_lists import read_names  # noqa: F401
 from decoop.names import listing, tidy
 
-DELIMITERS = ",;\t|"
-# Headers, as their letters alone.
 PATH_HEADERS = {"path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "img", "photo"}
-LABEL_HEADERS = {"label", "labels", "class", "classname", "category"}
-NAME_HEADERS = LABEL_HEADERS | {"name", "names", "classes", "classnames", "newclasses", "newnames"}
 
-Row = tuple[int, list[str]]  # line number, cells
+
+class Layout(NamedTuple):
+    rows: list[Row]
+    path_column: int
+    label_column: int
+    width: int
 
 
 def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
     """Images and their labels. Relative paths start from the table's folder."""
     text = read_text(path)
-    readings = [_rows(text, delimiter, path) for delimiter in DELIMITERS]
+    readings = [split_rows(text, delimiter, path) for delimiter in DELIMITERS]
     layout = next(filter(None, (_by_header(rows, path) for rows in readings)), None)
-    layout = layout or next(filter(None, map(_without_header, readings)), None)
+    layout = layout or next(filter(None, (_without_header(rows, path.parent) for rows in readings)), None)
     if layout is None:
         raise DecoopError(f'{path} needs a header row with the columns "path" and "label".')
-    rows, path_column, label_column, width = layout
     labels: dict[Path, str] = {}
-    for line, cells in rows:
-        if len(cells) > width:
+    for line, cells in layout.rows:
+        if len(cells) > layout.width:
             raise DecoopError(
                 f"{path}, line {line}: more cells than the header has. Quote a cell that holds a separator."
             )
-        image, label = ((*cells, *[""] * width)[column] for column in (path_column, label_column))
+        image, label = _cell(cells, layout.path_column), unescaped(_cell(cells, layout.label_column))
         if "\n" in image + label:
             raise DecoopError(f"{path}, line {line}: a path or label runs over several lines. Is a quote left open?")
         if not image or not label:
@@ -47,88 +48,76 @@ def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
     return list(labels), list(labels.values())
 
 
-def read_names(path: Path) -> list[str]:
-    """One name a line. A spreadsheet's empty cells and header are removed; a name in quotes is always a name."""
-    lines = (text.strip().strip(DELIMITERS + " ") for text in read_text(path).splitlines())
-    entries = [(line, text) for line, text in enumerate(lines, start=1) if text[:1] not in ("", "#") and text != "sep="]
-    # A title stands apart from what follows, which does not go on in that way.
-    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(entries[:3])]
-    has_title = gaps == [True, False] or (bool(entries) and entries[0][1].endswith(":"))
-    if [_letters(text) in NAME_HEADERS and '"' not in text for _, text in entries[has_title:][:1]] == [True]:
-        entries = entries[has_title + 1 :]
-    elif has_title:
-        raise DecoopError(
-            f"{path} starts with {entries[0][1][:80]!r}, which may be a title. Remove it, or the gap after it."
-        )
-    if not entries:
-        raise DecoopError(f"{path} holds no names.")
-    return [_name(text, f"{path}, line {line}") for line, text in entries]
-
-
-def _name(text: str, place: str) -> str:
-    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', text):
-        return tidy(quoted[1].replace('""', '"'))
-    if re.search(f"[{DELIMITERS}]", text):
-        problem = "could be one name or several. Put one name on each line"
-    elif _letters(text) in NAME_HEADERS:
-        problem = "could be a header. Remove it and what stands above it"
-    else:
-        return tidy(text)
-    raise DecoopError(f"{place}: {text[:80]!r} {problem}; or, if it is one name, put it in double quotes.")
-
-
-def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
-    """Without blank rows and trailing blank cells."""
-    reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), []
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append((reader.line_num, cells))
-    except csv.Error as error:
-        raise DecoopError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from error
-    return rows
-
-
-def _by_header(rows: list[Row], path: Path) -> tuple[list[Row], int, int, int] | None:
+def _by_header(rows: list[Row], path: Path) -> Layout | None:
     for index, (line, cells) in enumerate(rows):
-        if any(map(_is_image_path, cells)):
+        if any(map(_has_image_ending, cells)):
             break
-        headers, columns = [_letters(cell) for cell in cells], []
+        headers, columns = [letters(cell) for cell in cells], []
         for exact, accepted in (("path", PATH_HEADERS), ("label", LABEL_HEADERS)):
             wanted = {exact} if exact in headers else accepted
             columns.append([column for column, header in enumerate(headers) if header in wanted])
         if all(columns):
-            if several := next((found for found in columns if len(found) > 1), None):
+            body, place = [row for row in rows[index + 1 :] if row[1] != cells], f"{path}, line {line}"  # joined files
+            paths, labels = columns
+            labels = sorted({_column_of_names(cells, body, column, paths, place) for column in labels})
+            if several := next((found for found in (paths, labels) if len(found) > 1), None):
                 both = " and ".join(repr(cells[column]) for column in several)
-                raise DecoopError(
-                    f'{path}, line {line}: either of {both} could be meant. Keep one "path" and one "label".'
-                )
-            # Joined files repeat their header.
-            return ([row for row in rows[index + 1 :] if row[1] != cells], columns[0][0], columns[1][0], len(cells))
+                raise DecoopError(f'{place}: either of {both} could be meant. Keep one "path" and one "label".')
+            return Layout(body, paths[0], labels[0], len(cells))
     return None
 
 
-def _without_header(rows: list[Row]) -> tuple[list[Row], int, int, int] | None:
-    """Two columns, of which one holds image files. What stands above the first is a title or a header."""
+def _column_of_names(header: list[str], rows: list[Row], label_column: int, paths: list[int], place: str) -> int:
+    """The labels' own column, unless they are codes such as 7 or n0144 and another column spells them out."""
+    codes = [_cell(cells, label_column) for _, cells in rows]
+    if not all(re.search(r"\d", code) for code in codes if code):
+        return label_column
+    spelled, doubtful = [], []
+    for column in sorted(set(range(len(header))) - {label_column, *paths}):
+        texts, is_named = [_cell(cells, column) for _, cells in rows], letters(header[column]) in NAME_HEADERS
+        if all(is_number(text) for text in texts if text):
+            continue
+        goes_with_codes = len(set(zip(codes, texts, strict=True))) == len(set(codes)) == len(set(texts))
+        if is_named and goes_with_codes:
+            spelled.append(column)
+        elif is_named or (goes_with_codes and 1 < len(set(codes)) < len(codes)):
+            doubtful.append(column)
+    if len(spelled) == 1:
+        return spelled[0]
+    if spelled or (doubtful and all(map(is_number, codes))):
+        raise DecoopError(
+            f"{place}: {header[label_column]!r} holds codes, and {header[(spelled + doubtful)[0]]!r} may hold the "
+            'class names. Call the column that you mean "label", and remove the other.'
+        )
+    return label_column
+
+
+def _without_header(rows: list[Row], folder: Path) -> Layout | None:
+    """Two columns, of which one holds image files. Above them may stand a title, and a header in any language."""
     for index, (_, cells) in enumerate(rows):
-        are_paths = list(map(_is_image_path, cells))
-        if any(are_paths):
-            is_clear = sorted(are_paths) == [False, True]
-            return (rows[index:], are_paths.index(True), are_paths.index(False), 2) if is_clear else None
+        # Unlike pathlib, os.path takes a cell that is too long for a file's name.
+        are_paths = [_has_image_ending(cell) or os.path.isfile(_located(cell, folder)) for cell in cells]  # noqa: PTH113
+        if not any(are_paths):
+            continue
+        if sorted(are_paths) != [False, True]:
+            return None
+        paths, labels = are_paths.index(True), are_paths.index(False)
+        used = {_cell(cells, labels) for _, cells in rows[index:]}
+        above = [row for row in rows[:index] if len(row[1]) == 2]
+        # A row that reads like data is kept, so that its missing file is reported.
+        lost = [row for row in above if row[1][labels] in used or re.search(r"[/\\]|\d\d|\w\d", row[1][paths])]
+        return Layout((lost or above[1:]) + rows[index:], paths, labels, 2)
     return None
 
 
-def _is_image_path(cell: str) -> bool:
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def _has_image_ending(cell: str) -> bool:
     stem, _, ending = cell.rpartition(".")
     return bool(stem) and ending.lower() in IMAGE_ENDINGS
 
 
-def _letters(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
-
-
 def _located(image: str, folder: Path) -> Path:
-    return folder / Path(image.replace("\\", "/")).expanduser()
+    return folder / os.path.expanduser(image.replace("\\", "/"))  # noqa: PTH111  (pathlib fails on ~draft.jpg)
