@@ -8,16 +8,18 @@ from decoop.errors import DecoopError
 
 MAX_CLASSES = 50_000
 LISTED = 12
+FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # to ASCII, as CLIP's tokenizer has them
 
 
 def tidy(name: str) -> str:
-    """Without what nobody sees: spare spaces, and macOS's way of writing accents."""
+    """Without what nobody sees: spare spaces, those of no width, and macOS's way of writing accents."""
+    name = re.sub(r"[\u200b\u2060\ufeff]", "", name)
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def name_key(name: str) -> str:
     """Equal for names that CLIP reads alike."""
-    return tidy(name.replace("_", " ")).casefold()
+    return tidy(name.translate(FULL_WIDTH).replace("_", " ")).casefold()
 
 
 def refuse_near_twins(names: Iterable[str]) -> None:

@@ -64,14 +64,18 @@ def read_names(path: Path) -> list[str]:
 
 
 def _named_column(text: str, path: Path) -> list[str] | None:
-    """Of a table that has a column of row numbers beside it, as pandas and R write by default."""
+    """Of a table with further columns, such as notes, or the row numbers that pandas and R write by default."""
     for delimiter in DELIMITERS:
-        rows = split_rows(text, delimiter, path)
-        if len(rows) > 1 and all(len(cells) == 2 for _, cells in rows):
-            (first, header), *body = (cells for _, cells in rows)
-            is_header = not first or (letters(header) in NAME_HEADERS and not is_number(first))
-            if is_header and all(is_number(number) for number, _ in body):
-                return [name for _, name in body]
+        (_, header), *rows = split_rows(text, delimiter, path) or [(0, [])]
+        columns = [column for column, cell in enumerate(header) if letters(cell) in NAME_HEADERS]
+        if len(header) == 2 and not header[0] and all(is_number(cells[0]) for _, cells in rows):
+            columns = [1]
+        if len(header) < 2 or len(columns) != 1 or not rows or is_number(header[0]):
+            continue
+        for line, cells in rows:
+            if not columns[0] < len(cells) <= len(header) or not cells[columns[0]] or "\n" in cells[columns[0]]:
+                raise DecoopError(f"{path}, line {line} does not fit the header. Is a name or a quote missing?")
+        return [cells[columns[0]] for _, cells in rows]
     return None
 
 
@@ -95,6 +99,8 @@ def _below_header(entries: list[Entry], path: Path) -> list[Entry]:
 def _name(text: str, place: str) -> str:
     if (name := _unquoted(text)) is not None:
         return name
+    if text.startswith('"') and text.count('"') == 1:
+        raise DecoopError(f"{place}: a quote is left open. A name cannot run over several lines.")
     if SEPARATOR.search(text) or text in ("[", "{") or text.startswith(('["', "['")):
         problem = "could be one name or several. Put one name on each line"
     elif letters(text) in NAME_HEADERS:
