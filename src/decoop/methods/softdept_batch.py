@@ -3,12 +3,27 @@
 import torch
 from torch import Tensor
 
+from decoop.errors import DecoopError
 from decoop.methods.softdept_evidence import Summary, whitener
 
 ROUNDS = 10
 PREDICTION_SHOTS = 2  # what a mean predicted from a name is worth
 PLAIN_WEIGHT, LOOK_WEIGHT, SHARE_WEIGHT = 0.3, 30.0, 0.5
 HALF_TRUST_CLASSMATES = 8
+MAX_PAIRS = 200_000_000  # of an image and a class. Two floats are kept for each: 1.6 GB at the limit
+PAIRS_AT_ONCE = 1_000_000
+
+
+def check_batch(num_images: int, num_classes: int) -> None:
+    if num_images * num_classes > MAX_PAIRS:
+        raise DecoopError(
+            f"A transductive model takes at most {MAX_PAIRS // num_classes:,} images at once among {num_classes:,} "
+            f"classes, not {num_images:,}. Divide the images, or leave TRAINER.SOFTDEPT.TRANSDUCTIVE off."
+        )
+
+
+def images_at_once(num_classes: int) -> int:
+    return max(128, PAIRS_AT_ONCE // num_classes)
 
 
 def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base: Summary) -> Tensor:
@@ -21,27 +36,32 @@ def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base:
         return plain
     anchor_mass = counts.where(counts > 0, PREDICTION_SHOTS)
     second_moment = images.T @ images
-    log_probs = plain
-    for _ in range(ROUNDS):
-        # The floor keeps out subnormal numbers, which slow a CPU many times over.
-        membership = log_probs.clamp(min=-25).exp()
-        sizes, sums = membership.sum(dim=0), membership.T @ images
+    # The floor keeps out subnormal numbers, which slow a CPU many times over.
+    state = plain.clamp(min=-25).exp_()  # each image's memberships; after the last round, its log-probabilities
+    parts = list(zip(*(rows.split(images_at_once(len(anchors))) for rows in (state, plain, images)), strict=True))
+    for rounds_left in reversed(range(ROUNDS)):
+        sizes, sums = state.sum(dim=0), state.T @ images
         mass = sizes + anchor_mass
         means = (sums + anchor_mass[:, None] * anchors) / mass[:, None]
         scatter = second_moment - sums.T @ means - means.T @ sums + (means.T * sizes) @ means
         whiten = whitener(base.scatter + scatter, base.freedom + len(images), means)
-
-        # An image never votes for itself: one mistake would otherwise found a class and confirm it.
-        look = _cosine_without_self(images @ whiten, means @ whiten, membership / mass)
-        others = (sizes - membership).clamp(min=0)  # [images, classes]
-        logits = PLAIN_WEIGHT * plain + LOOK_WEIGHT * look + SHARE_WEIGHT * others.log1p()
+        whitened_means = means @ whiten
 
         # The batch has a say as far as images have classmates in it, so a small one changes little.
-        classmates = float((membership * others).sum()) / len(images)
+        classmates = sum(float((own * (sizes - own).clamp(min=0)).sum()) for own, _, _ in parts) / len(images)
         trust = classmates / (classmates + HALF_TRUST_CLASSMATES)
-        log_probs = torch.lerp(plain, logits, trust).log_softmax(dim=1)
-    # Rounds that feed on their own answers end too sure of them. This changes no label.
-    return (log_probs / (1 + trust)).log_softmax(dim=1)
+
+        for membership, start, features in parts:
+            # An image never votes for itself: one mistake would otherwise found a class and confirm it.
+            look = _cosine_without_self(features @ whiten, whitened_means, membership / mass)
+            others = (sizes - membership).clamp(min=0)  # [images, classes]
+            logits = PLAIN_WEIGHT * start + LOOK_WEIGHT * look + SHARE_WEIGHT * others.log1p()
+            log_probs = torch.lerp(start, logits, trust).log_softmax(dim=1)
+            if rounds_left:
+                membership.copy_(log_probs.clamp(min=-25).exp())
+            else:  # rounds that feed on their own answers end too sure of them. This changes no label
+                membership.copy_((log_probs / (1 + trust)).log_softmax(dim=1))
+    return state
 
 
 def _cosine_without_self(images: Tensor, means: Tensor, own_share: Tensor) -> Tensor:
