@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,18 @@ from decoop.backbone.clip import Backbone, best_device, load_backbone
 from decoop.backbone.layers import FrozenLinear
 
 IMAGENET = tuple(open_clip.IMAGENET_CLASSNAMES)
+EUROSAT = (
+    "Annual Crop Land",
+    "Forest",
+    "Herbaceous Vegetation Land",
+    "Highway or Road",
+    "Industrial Buildings",
+    "Pasture Land",
+    "Permanent Crop Land",
+    "Residential Buildings",
+    "River",
+    "Sea or Lake",
+)
 
 
 @dataclass
@@ -111,11 +124,25 @@ def write_photos(
 ) -> list[Path]:
     """JPEGs of blurred noise, each different."""
     paths = [folder / classes[number % len(classes)] / f"{number}.jpg" for number in range(count)]
-    for number, path in enumerate(paths):
+
+    def write(number: int, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         noise = np.random.default_rng(number).integers(256, size=(size[1] // 4, size[0] // 4, 3), dtype=np.uint8)
         Image.fromarray(noise).resize(size).save(path, quality=90)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count), paths))
     return paths
+
+
+def write_eurosat(root: Path) -> Path:
+    """A data folder with EuroSAT's class names, image size and 8,100 test images, but only 1,000 to draw shots from."""
+    images = root / "eurosat" / "2750"
+    paths = write_photos(images, 9110, (64, 64), [str(label) for label in range(10)])
+    rows = [[path.relative_to(images).as_posix(), n % 10, EUROSAT[n % 10]] for n, path in enumerate(paths)]
+    split = {"train": rows[:1000], "val": rows[1000:1010], "test": rows[1010:]}
+    (root / "eurosat" / "split_zhou_EuroSAT.json").write_text(json.dumps(split))
+    return root
 
 
 def random_features(count: int, clip: Backbone) -> Tensor:
