@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 from open_clip.transformer import VisionTransformer
-from timm import layers
-from timm.models import vision_transformer
 from torch import Tensor, nn
 
 from decoop.backbone.layers import Block, FrozenLinear, has_standard_blocks
@@ -87,7 +85,11 @@ def _is_clip_vit(visual: Any) -> bool:
 
 def _is_siglip_vit(visual: Any) -> bool:
     """timm's ViT has many options, and nearly each adds a parameter. So its parameters must be just SigLIP's."""
-    trunk = getattr(visual, "trunk", None)
+    if (trunk := getattr(visual, "trunk", None)) is None:
+        return False
+    from timm import layers  # slow to import, and other towers do not need it
+    from timm.models import vision_transformer
+
     if (
         type(trunk) is not vision_transformer.VisionTransformer
         or type(trunk.attn_pool) is not layers.AttentionPoolLatent
