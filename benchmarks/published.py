@@ -1,0 +1,138 @@
+"""Computes the docs' tables of results from the runs in docs/measurements/, and writes them into the pages.
+
+    python benchmarks/published.py
+
+A page holds each table under a line such as `<!-- table: paper accuracy -->`, which names a function here.
+"""
+
+import csv
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from decoop.evaluation.estimates import Stat
+from decoop.evaluation.paper import published
+
+PROJECT = Path(__file__).parents[1]
+PAGES = ("README.md", "docs/results.md", "docs/softdept.md")
+TABLE = re.compile(r"^(<!-- table: (.+) -->\n)(?:\|.*\n)*", re.MULTILINE)
+
+IMAGE_SETS = {"caltech101": "Caltech101", "oxford_flowers": "Flowers102", "eurosat": "EuroSAT"}
+# SoftDePt was designed on the development sets alone.
+HELD_OUT = {
+    "caltech101": "Caltech101",
+    "fgvc_aircraft": "Aircraft",
+    "stanford_cars": "Cars",
+    "sun397": "SUN397",
+    "ucf101": "UCF101",
+}
+DEVELOPMENT = {"dtd": "DTD", "eurosat": "EuroSAT", "oxford_flowers": "Flowers102", "oxford_pets": "Pets"}
+PAPER_METHODS = ("CLIP", "PromptEnsemble", "CoOp", "CoCoOp", "SHIP", "DeCoOp")
+EMBEDDING_METHODS = ("CLIP", "ZeroshotCLIP", "CoOp", "DePt", "DeCoOp", "SoftDePt", "SoftDePt (transductive)")
+OPEN_WORLD_METRICS = ("h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
+
+Rows = list[list[str]]
+
+
+@functools.cache
+def read(name: str) -> list[dict[str, str]]:
+    with (PROJECT / "docs/measurements" / name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def measured(backbone: str, method: str, dataset: str, metric: str) -> Stat:
+    wanted = (backbone, method, dataset)
+    runs = (run for run in read("runs.csv") if (run["backbone"], run["method"], run["dataset"]) == wanted)
+    return Stat.of({int(run["seed"]): float(run[metric]) for run in runs})
+
+
+def cell(stat: Stat | None) -> str:
+    if stat is None:
+        return ""
+    return f"{stat.mean:.2f}" + (f" ± {stat.std:.2f}" if stat.std and stat.std >= 0.005 else "")
+
+
+def paper(metric: str, *methods: str) -> Rows:
+    rows = [["Method", *(title for name in IMAGE_SETS.values() for title in (name, "Paper"))]]
+    for method in methods or (*PAPER_METHODS, "ZeroshotCLIP", "DePt", "SoftDePt"):
+        stats = (source("ViT-B/16", method, name, metric) for name in IMAGE_SETS for source in (measured, published))
+        rows.append([method, *map(cell, stats)])
+    return rows
+
+
+def open_world() -> Rows:
+    rows = [["Method", *(f"`{metric}`" for metric in OPEN_WORLD_METRICS[1:])]]
+    for method in (*PAPER_METHODS, "ZeroshotCLIP", "DePt", "SoftDePt"):
+        means = (mean_over(IMAGE_SETS, "ViT-B/16", method, metric) for metric in OPEN_WORLD_METRICS[1:])
+        rows.append([method, *means])
+    return rows
+
+
+def by_dataset(datasets: dict[str, str], *methods: str) -> Rows:
+    rows = [["Method", *datasets.values(), "Mean"]]
+    for method in methods or EMBEDDING_METHODS:
+        cells = (f"{measured('ViT-B/32', method, name, 'accuracy').mean:.1f}" for name in datasets)
+        rows.append([method, *cells, mean_over(datasets, "ViT-B/32", method, "accuracy")])
+    return rows
+
+
+def by_metric(datasets: dict[str, str], *methods: str) -> Rows:
+    metrics = ("accuracy", *OPEN_WORLD_METRICS)
+    rows = [["Method", *(f"`{metric}`" for metric in metrics)]]
+    for method in methods or EMBEDDING_METHODS:
+        rows.append([method, *(mean_over(datasets, "ViT-B/32", method, metric) for metric in metrics)])
+    return rows
+
+
+def mean_over(datasets: dict[str, str], backbone: str, method: str, metric: str) -> str:
+    return f"{fmean(measured(backbone, method, name, metric).mean for name in datasets):.1f}"
+
+
+def same_shots() -> Rows:
+    rows = [["DeCoOp on EuroSAT", "Runs", "Accuracy", "H"]]
+    for code, title in {"ours": "This project", "authors": "The authors' code"}.items():
+        runs = [run for run in read("same_shots.csv") if run["code"] == code]
+        stats = (Stat.of(dict(enumerate(float(run[metric]) for run in runs))) for metric in ("accuracy", "h"))
+        rows.append([title, str(len(runs)), *map(cell, stats)])
+    return [*rows, ["The paper", "", *(cell(published("ViT-B/16", "DeCoOp", "eurosat", m)) for m in ("accuracy", "h"))]]
+
+
+def augmentation() -> Rows:
+    metrics = ("accuracy", "h", "base", "new")
+    rows = [["On EuroSAT", "Seeds", "Accuracy", "H", "`base`", "`new`"]]
+    for method in ("CoCoOp", "CoCoOp (augmented)"):
+        stats = [measured("ViT-B/16", method, "eurosat", metric) for metric in metrics]
+        rows.append([method, str(stats[0].n), *map(cell, stats)])
+    return [*rows, ["The paper", "", *(cell(published("ViT-B/16", "CoCoOp", "eurosat", m)) for m in metrics)]]
+
+
+TABLES: dict[str, Callable[..., Rows]] = {
+    "paper": paper,
+    "open-world": open_world,
+    "held-out": functools.partial(by_dataset, HELD_OUT),
+    "development": functools.partial(by_dataset, DEVELOPMENT),
+    "nine-sets": functools.partial(by_metric, HELD_OUT | DEVELOPMENT),
+    "held-out-metrics": functools.partial(by_metric, HELD_OUT),
+    "same-shots": same_shots,
+    "augmentation": augmentation,
+}
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    header, *body = (f"| {' | '.join(row)} |\n".replace("  ", " ") for row in rows)
+    return "".join([header, "|---" * len(rows[0]) + "|\n", *body])
+
+
+def with_tables(page: str) -> str:
+    def table(marker: re.Match[str]) -> str:
+        name, *arguments = marker[2].split()
+        return marker[1] + markdown(TABLES[name](*arguments))
+
+    return TABLE.sub(table, page)
+
+
+if __name__ == "__main__":
+    for path in map(PROJECT.joinpath, PAGES):
+        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
