@@ -19,12 +19,14 @@ from tabulate import tabulate
 from torch.nn import functional
 
 from decoop.backbone.clip import load_backbone
+from decoop.classes import Classes
 from decoop.datasets.sampling import mix_base_and_new
 from decoop.methods import softdept
-from decoop.methods.base import Classes, Method, Shots
+from decoop.methods.base import Method
 from decoop.methods.softdept_episodes import Episode, fit_weights
 from decoop.methods.softdept_evidence import Evidence, Summary, Terms
-from decoop.methods.zeroshot import PLAIN_TEMPLATE, ZeroShot
+from decoop.methods.training import PLAIN_TEMPLATE, Shots
+from decoop.methods.zeroshot import ZeroShot
 
 SEEDS = range(1, 6)
 ZERO_SHOT, PLAIN, TRANSDUCTIVE = "ZeroshotCLIP", "SoftDePt", "SoftDePt, transductive"

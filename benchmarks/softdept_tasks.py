@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone, load_backbone
+from decoop.classes import Classes
 from decoop.datasets.embeddings import Embeddings
 from decoop.datasets.sampling import by_class, draw_base_classes, draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
 from decoop.methods import softdept
-from decoop.methods.base import Classes, Method, Shots
+from decoop.methods.base import Method
+from decoop.methods.training import Shots
 
 
 class CachedText:

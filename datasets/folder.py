@@ -20,7 +20,7 @@ class OpenWorldFolder(Dataset):
     """
 
     name = "folder"
-    as_displayed = True
+    as_displayed = is_users_own = True
 
     def read(self) -> Splits:
         held_out = [self.root / name for name in ("test", "val") if (self.root / name).is_dir()]

@@ -1,75 +1,53 @@
-"""An open-world task: any Dassl-protocol dataset, divided into base and new classes."""
+"""An open-world task: a dataset's classes and images, divided into base and new."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from decoop.classes import Classes
 from decoop.console import log
-from decoop.datasets import find_dataset
-from decoop.datasets.base import Dataset, Datum, choose_base, mixed, others, relabelled, root_of
+from decoop.datasets.sampling import draw_base_classes, mix_base_and_new
 from decoop.errors import DecoopError
-from decoop.files import digest
-from decoop.methods.base import Classes
 from decoop.names import check_class_count, listing, name_key
 
 
-@dataclass(frozen=True)
-class Source:
-    """What a task needs to know of its dataset, whether ours or a host's."""
-
-    dataset: Any
-    title: str
-    root: Path
-    template: str
-    as_displayed: bool = False
-    base: Sequence[int] | None = None
-
-    @classmethod
-    def of(cls, dataset: Any, options: Any) -> "Source":
-        if isinstance(dataset, Dataset):
-            own = (dataset.as_displayed, dataset.splits.base)
-            return cls(dataset, dataset.title, dataset.root, options.TEMPLATE or dataset.template, *own)
-        known = find_dataset(options.NAME)
-        template = options.TEMPLATE or (known or Dataset).template
-        return cls(dataset, known.name if known else options.NAME, root_of(options), template)
-
-    def names_of(self, items: Sequence[Datum]) -> list[str]:
-        """Paths that do not depend on where the data lies."""
-        return [item.impath.removeprefix(f"{self.root}/") for item in items]
-
-    @property
-    def identity(self) -> str:
-        """Of the classes and the whole test split. Copies that only name their image folder otherwise agree."""
-        tails = sorted((item.impath.split("/")[-2:], item.label) for item in self.dataset.test)
-        return digest([list(self.dataset.classnames), tails])
+class Datum(NamedTuple):
+    impath: str
+    label: int
+    classname: str
+    domain: int = 0
 
 
 @dataclass(frozen=True)
 class Task:
     classes: Classes
-    base_labels: list[int]  # in the dataset's numbering; everything else here counts the base classes first
+    base_labels: list[int]  # in the dataset's numbering; the items here count the base classes first
     shots: list[Datum]
     tested: Classes  # the names that a test image is classified among
+    tested_labels: list[int]  # of those, in the dataset's numbering
     test: list[Datum]  # labelled by their place in `tested`
 
     @classmethod
-    def of(cls, source: Source, options: Any, seed: int, base: Sequence[int] | None = None) -> "Task":
-        names = list(source.dataset.classnames)
+    def of(cls, dataset: Any, cfg: Any, own: Sequence[int] | None, trained: Sequence[int] | None = None) -> "Task":
+        """The base labels are those that a loaded model was `trained` on, or else as `choose_base` has them."""
+        names, options, test = list(dataset.classnames), cfg.DATASET, dataset.test
         check_class_count(len(names))
-        base = list(choose_base(options, names, source.base) if base is None else base)
-        new = others(base, len(names))
+        base = choose_base(options, names, own) if trained is None else list(trained)
+        is_base = set(base).__contains__
+        new = [label for label in range(len(names)) if not is_base(label)]
         classes = Classes(tuple(names[label] for label in base), tuple(names[label] for label in new))
         tested, kept = {
             "all": (classes, base + new),
             "base": (Classes(classes.base), base),
             "new": (Classes((), classes.new), new),
         }[options.SUBSAMPLE_CLASSES]
-        test = relabelled(mixed(source.dataset.test, base, options.BASE_RATIO, seed), kept, names)
-        if not test:
-            raise DecoopError(f"{source.title} has no test images of {options.SUBSAMPLE_CLASSES} classes.")
-        return cls(classes, base, relabelled(source.dataset.train_x, base, names), tested, test)
+        if options.BASE_RATIO >= 0:
+            groups = [not is_base(item.label) for item in test]
+            test = [test[index] for index in mix_base_and_new(groups, 1, options.BASE_RATIO, cfg.SEED)]
+        if not (test := relabelled(test, kept, names)):
+            raise DecoopError(f"{dataset.title} has no test images of {options.SUBSAMPLE_CLASSES} classes.")
+        return cls(classes, base, relabelled(dataset.train_x, base, names), tested, kept, test)
 
     def shot_counts(self) -> list[int]:
         counts = Counter(item.label for item in self.shots)
@@ -99,3 +77,29 @@ def labels_named(wanted: Sequence[str], classnames: Sequence[str]) -> dict[int, 
     for label, name in enumerate(classnames):
         free[name_key(name)].append(label)
     return {free[name_key(name)].pop(0): name for name in wanted if free[name_key(name)]}
+
+
+def choose_base(options: Any, classnames: Sequence[str], own: Sequence[int] | None) -> list[int]:
+    """The base labels that the DATASET keys ask for, or else the dataset's `own`, or else the first half."""
+    if options.BASE_CLASSES:
+        return sorted({_label_of(given, classnames) for given in options.BASE_CLASSES})
+    if own is not None and options.BASE_FRACTION < 0 and options.BASE_SEED < 0:
+        return list(own)
+    fraction = options.BASE_FRACTION if options.BASE_FRACTION > 0 else 0.5
+    return draw_base_classes(len(classnames), fraction, options.BASE_SEED)
+
+
+def relabelled(items: Sequence[Any], kept: Sequence[int], classnames: Sequence[str]) -> list[Datum]:
+    """The items of the `kept` labels, each labelled by its place in `kept`."""
+    places = {label: place for place, label in enumerate(kept)}
+    return [Datum(item.impath, places[item.label], classnames[item.label]) for item in items if item.label in places]
+
+
+def _label_of(given: Any, classnames: Sequence[str]) -> int:
+    if type(given) is int and 0 <= given < len(classnames):
+        return given
+    labels = [label for label, name in enumerate(classnames) if name_key(name) == name_key(str(given))]
+    if len(labels) == 1:
+        return labels[0]
+    problem = f"is the name of labels {labels}: give the label" if labels else "is not a class of this dataset"
+    raise DecoopError(f"{given!r} in DATASET.BASE_CLASSES {problem}.")

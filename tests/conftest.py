@@ -76,6 +76,7 @@ def train(decoop, tiny, root):
     def run(trainer, output, *words, **expected):
         flags = ["--trainer", trainer, "--dataset", "eurosat", "--root", root, "--backbone", tiny]
         short = [] if "--model-dir" in words else [*SHORT.get(trainer, []), "DATASET.NUM_SHOTS", 4]
+        short = [word for pair in zip(short[::2], short[1::2], strict=True) if pair[0] not in words for word in pair]
         return decoop("train", *flags, "--output-dir", output, *short, *words, **expected)
 
     return run

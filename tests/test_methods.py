@@ -5,11 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from decoop.classes import Classes
 from decoop.evaluation import theorem
 from decoop.methods import decoop, dept, ship
-from decoop.methods.base import Classes, Shots
 from decoop.methods.recipe import Recipe
-from decoop.methods.training import Training
+from decoop.methods.training import Shots, TrainingData
 from support import NAMES
 
 
@@ -22,8 +22,9 @@ def test_detectors_hold_out_every_third_class_and_are_topped_up_with_a_name():
 def test_a_batch_of_one_group_trains_without_nan(tiny_clip):
     features = tiny_clip.encode_names("{}", NAMES[:3])
     contexts = torch.zeros(3, 4, 32, device=features.device)
-    training = Training(Shots(features, torch.arange(3, device=features.device)), seed=0)
-    decoop.train_detectors(tiny_clip, tuple(NAMES[:3]), contexts, training, 0.4, Recipe(2, 1, 0.002))
+    shots = Shots(features, torch.arange(3, device=features.device))
+    data = TrainingData(tiny_clip, Classes(tuple(NAMES[:3])), shots, seed=0, recipe=Recipe(2, 1, 0.002))
+    decoop.train_detectors(data, contexts, decoop.DeCoOp.Options(detector_epochs=2))
     assert contexts.isfinite().all()
     assert contexts.flatten(1).any(dim=1).all()
 
@@ -103,8 +104,8 @@ def test_ships_generator_learns_to_give_each_class_its_features(tiny_clip):
     latents = torch.randn(16, ship.LATENT, generator=torch.Generator().manual_seed(0)).to(device)
 
     def closeness(epochs):
-        training = Training(Shots(centres[labels], labels), seed=0)
-        generate = ship.fit_generator(tiny_clip, classes.base, training, Recipe(epochs, 16, 1e-3, "adamw"))
+        data = TrainingData(tiny_clip, classes, Shots(centres[labels], labels), seed=0, recipe=Recipe(1, 16, 1.0))
+        generate = ship.fit_generator(data, ship.SHIP.Options(generator_epochs=epochs))
         return F.cosine_similarity(generate(latents, labels), centres[labels]).mean()
 
     assert 1 - closeness(40) < (1 - closeness(1)) / 2

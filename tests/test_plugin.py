@@ -4,81 +4,51 @@ import logging
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from yacs.config import CfgNode
 
+import dassl_stand_in
+from decoop import methods
 from decoop.console import log
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
 from decoop.plugin import register
-from decoop.runs import hosting
-from decoop.runs.config import nested
-from decoop.trainers import TRAINERS, trainer_class
-from support import NAMES, result_in, write_coop_checkpoint
-
-DASSL_DEFAULTS = {
-    **{"SEED": -1, "OUTPUT_DIR": "./output", "DATASET.NUM_SHOTS": -1, "DATASET.ROOT": "", "INPUT.TRANSFORMS": ()},
-    **{
-        "INPUT.INTERPOLATION": "bilinear",
-        "MODEL.BACKBONE.NAME": "",
-        "OPTIM.STAGED_LR": False,
-        "TRAINER.MCD.N_STEP_F": 4,
-    },
-}
-
-
-class Registry(dict):
-    def register(self, kind):
-        assert kind.__name__ not in self
-        self[kind.__name__] = kind
-
-    def registered_names(self):
-        return list(self)
+from support import NAMES, PROJECT, predictions_in, result_in, write_coop_checkpoint
 
 
 @pytest.fixture
 def dassl(monkeypatch):
-    """One namespace that stands for every module of Dassl."""
-    config, fake = CfgNode(nested(DASSL_DEFAULTS)), SimpleNamespace(__path__=[], __spec__=None)
-    vars(fake).update(
-        {f"{kind}_REGISTRY": Registry() for kind in ("TRAINER", "DATASET", "EVALUATOR")},
-        _C=config,
-        get_cfg_default=config.clone,
-        build_dataset=lambda cfg: fake.DATASET_REGISTRY[cfg.DATASET.NAME](cfg),
-        build_trainer=lambda cfg: fake.TRAINER_REGISTRY[cfg.TRAINER.NAME](cfg),
-        set_random_seed=torch.manual_seed,
-        _BaseWarmupScheduler=type("Warmup", (), {}),
-        **dict.fromkeys(("defaults", "lr_scheduler", "data_manager"), fake),
-    )
+    fake = dassl_stand_in.make_dassl()
     for module in ("", ".config", ".data", ".data.datasets", ".engine", ".evaluation", ".optim", ".utils"):
         monkeypatch.setitem(sys.modules, f"dassl{module}", fake)
-    monkeypatch.setattr(hosting.current, "host_class", hosting.Host)
+    monkeypatch.setattr(CfgNode, "__setitem__", dict.__setitem__)
     monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(sys, "path", sys.path[:])
     logging.disable(logging.WARNING)  # as importing Dassl does
     yield fake
     logging.disable(logging.NOTSET)
-    for name in ("compatibility", "registries", "host", "host_trainer"):  # they hold this stand-in
-        sys.modules.pop(f"decoop.plugin.{name}", None)
-        vars(sys.modules["decoop.plugin"]).pop(name, None)
+    for name in [name for name in sys.modules if name.startswith("decoop.plugin.")]:  # they hold this stand-in
+        del sys.modules[name], vars(sys.modules["decoop.plugin"])[name.rpartition(".")[2]]
+    methods._users_methods.clear()
+    sys.modules.pop("prograd", None)
 
 
 @pytest.fixture
 def host_cfg(dassl, root, tiny, monkeypatch):
-    def build(*pairs, flags=()):
+    """As CoOp's train.py builds its config. `in_code` may change it between the files and the command line."""
+
+    def build(*words, flags=(), in_code=lambda cfg: None):
+        keys = {"DATASET.NAME": "OpenWorldEuroSAT", "DATASET.ROOT": root, "MODEL.BACKBONE.NAME": tiny}
+        words = [*(word for pair in keys.items() if pair[0] not in words for word in pair), *words]
+        monkeypatch.setattr(sys, "argv", ["train.py", *flags, *map(str, words)])
         register()
-        pairs = [
-            "DATASET.NAME",
-            "OpenWorldEuroSAT",
-            "DATASET.ROOT",
-            str(root),
-            "MODEL.BACKBONE.NAME",
-            tiny,
-            *map(str, pairs),
-        ]
-        monkeypatch.setattr(sys, "argv", ["train.py", *flags, *pairs])
         cfg = dassl.get_cfg_default()
-        cfg.merge_from_list(pairs)
+        dassl_stand_in.extend_cfg(cfg)
+        cfg.SEED = -1
+        in_code(cfg)
+        cfg.merge_from_list(list(map(str, words)))
         cfg.freeze()
         return cfg
 
@@ -99,9 +69,10 @@ def test_registering_twice_replaces_nothing(dassl):
     register()
     register()
     assert hosts.items() <= dassl.TRAINER_REGISTRY.items()
-    assert issubclass(dassl.TRAINER_REGISTRY["OpenWorldDePt"], trainer_class("DePt"))
-    assert {trainer_class(name) for name in TRAINERS if name != "DePt"} <= set(dassl.TRAINER_REGISTRY.values())
-    assert set(dassl.DATASET_REGISTRY.values()) == set(DATASETS.values())
+    ours = {name: kind.method_name for name, kind in dassl.TRAINER_REGISTRY.items() if name not in hosts}
+    assert sorted(ours.values()) == sorted(methods.BUILT_IN)
+    assert [ours[name] for name in ("OpenWorldDePt", "OpenWorldCoOp", "DeCoOp")] == ["DePt", "CoOp", "DeCoOp"]
+    assert set(dassl.DATASET_REGISTRY.values()) >= set(DATASETS.values())
     assert all(name.startswith("OpenWorld") for name in dassl.DATASET_REGISTRY)
     assert (dassl._C.TRAINER.DECOOP.K, dassl._C.DATASET.NUM_SHOTS) == (3, -1)
 
@@ -112,7 +83,7 @@ def test_a_hosts_defaults_become_the_papers_recipe_and_its_dataset_is_used(dassl
         train_x, test = (
             [SimpleNamespace(impath=i.impath, label=i.label) for i in part] for part in (ours.train_x, ours.test)
         )
-        return SimpleNamespace(train_x=train_x[::-1], test=test, classnames=ours.classnames)
+        return SimpleNamespace(train_x=train_x[::-1], test=test, val=None, classnames=ours.classnames)
 
     train("DeCoOp", "alone", "--seed", 0, "OPTIM.MAX_EPOCH", 10)
     dassl.DATASET_REGISTRY["EuroSAT"] = type("EuroSAT", (), {"__new__": lambda _, cfg: hosts_dataset(cfg)})
@@ -130,7 +101,7 @@ def test_a_hosts_defaults_become_the_papers_recipe_and_its_dataset_is_used(dassl
         host_cfg("TRAINER.NAME", "DeCoOp", "OUTPUT_DIR", "hosted", *keys, flags=["--seed", "0"])
     ).train()
     alone, hosted = result_in(tmp_path / "alone"), result_in(tmp_path / "hosted")
-    assert all(hosted[key] == alone[key] for key in ("settings", "seed", "data", "dataset"))
+    assert all(hosted[key] == alone[key] for key in ("settings", "seed", "data", "content", "dataset"))
     assert "=> result" in (tmp_path / "hosted/log.txt").read_text()
     assert hosted["metrics"] == pytest.approx(alone["metrics"], abs=1e-3)
 
@@ -172,3 +143,50 @@ def test_the_evaluator_takes_the_split_from_the_checkpoint_or_refuses(dassl, hos
     ]:
         with pytest.raises(DecoopError, match=reason):
             evaluator(*pairs, flags=flags)
+
+
+def test_only_what_the_user_chose_changes_our_recipe(dassl, host_cfg):
+    cocoop = dassl.build_trainer(host_cfg("TRAINER.NAME", "OpenWorldCoCoOp")).cfg
+    assert (cocoop.options().n_ctx, cocoop.options().ctx_init, cocoop.departures()) == (4, "a photo of a", [])
+
+    def in_code(cfg):
+        cfg.OPTIM.MAX_EPOCH = 10  # which is Dassl's default too
+
+    decoop = dassl.build_trainer(host_cfg("TRAINER.NAME", "DeCoOp", in_code=in_code)).cfg
+    assert (decoop.departures(), decoop.SEED) == (["OPTIM.MAX_EPOCH 10 (default: 100)"], 1)
+    with pytest.raises(DecoopError, match="given twice"):
+        dassl.build_trainer(host_cfg("TRAINER.NAME", "DeCoOp", "OPTIM.LR", 0.1, "OPTIM.LR", 0.2))
+
+
+def test_a_users_method_is_registered_with_its_keys(dassl, host_cfg, tmp_path):
+    name = f"{PROJECT}/examples/prograd.py:ProGrad"
+    keys = ["TRAINER.NAME", name, "OUTPUT_DIR", "run", "OPTIM.MAX_EPOCH", 2, "TRAINER.PROGRAD.LAMBDA", 0.5]
+    dassl.build_trainer(host_cfg(*keys, flags=["--trainer", name])).train()
+    result = result_in(tmp_path / "run")
+    assert (result["method"], result["settings"]["TRAINER.PROGRAD.LAMBDA"]) == ("ProGrad", 0.5)
+    assert "OpenWorldProGrad" in dassl.TRAINER_REGISTRY
+
+
+def test_a_checkouts_trainer_is_trained_on_the_base_classes_and_wrapped(dassl, host_cfg, train, tmp_path):
+    def wrap(wrapper, output, *flags, keys=()):
+        words = ["TRAINER.NAME", wrapper, f"TRAINER.{wrapper.upper()}.TUNED", "CoOp", "OUTPUT_DIR", output, *keys]
+        dassl.build_trainer(host_cfg(*words, "DATASET.NUM_SHOTS", 4, "OPTIM.MAX_EPOCH", 2, flags=flags)).train()
+        return predictions_in(tmp_path / output)
+
+    dassl.TRAINER_REGISTRY.register(dassl_stand_in.CoOp)
+    tuned = wrap("OPT", "opt", keys=["DATASET.BASE_CLASSES", "[1, 4]"])
+    routed = wrap("DePt", "dept", "--model-dir", "opt")
+    results = [result_in(tmp_path / run) for run in ("opt", "dept")]
+    assert [run["method"] for run in results] == ["OPT (host's CoOp)", "DePt (host's CoOp)"]
+    assert [(run["base_labels"], run["shots"]["counts"]) for run in results] == 2 * [([1, 4], [4, 4])]
+
+    train("OPT", "without_dassl", "--model-dir", "opt/tuned", "--device", "cpu")
+    np.testing.assert_allclose(
+        predictions_in(tmp_path / "without_dassl")["probability"], tuned["probability"], atol=1e-4
+    )
+    train("CLIP", "clip", "DATASET.BASE_CLASSES", "[1, 4]")
+    zero_shot = predictions_in(tmp_path / "clip")["predicted"]
+    assert (tuned["predicted"] != zero_shot).any()
+    np.testing.assert_array_equal(routed["predicted"], np.where(zero_shot < 2, tuned["predicted"], zero_shot))
+    with pytest.raises(DecoopError, match="does not fit CoOp with this config"):
+        wrap("OPT", "other", "--model-dir", "opt", keys=["TRAINER.COOP.N_CTX", 4])

@@ -4,42 +4,48 @@ import numpy as np
 import pytest
 import torch
 
+from decoop.datasets.embeddings import Embeddings
 from decoop.evaluation.metrics import compute_metrics, judge
-from decoop.methods import decoop
-from decoop.methods.base import Classes, Shots
+from decoop.methods.decoop import DeCoOp, detector_scores, known_names
 from decoop.methods.prompts import Prompts
-from decoop.methods.recipe import Recipe
-from decoop.methods.training import Training
-from support import DATA
+from decoop.model import Model
+from support import DATA, result_in
 
 
-def test_decoop_gives_the_authors_numbers(real_clip):
+def test_the_trainer_gives_the_authors_numbers(decoop, real_clip, monkeypatch, tmp_path):
     run = np.load(DATA / "reference_run.npz")
     names, num_base = tuple(map(str, run["classnames"])), int(run["num_base"])
-    classes = Classes(names[:num_base], names[num_base:])
 
     def tensor(key):
         return torch.from_numpy(run[key]).to(real_clip.device)
 
-    model = decoop.fit(
-        real_clip,
-        classes.base,
-        Training(Shots(tensor("train_features").float(), tensor("train_labels")), seed=0),
-        detectors=tensor("detector_init"),
-        classifiers=tensor("classifier_init"),
-        margin=0.4,
-        detector_recipe=Recipe(epochs=12, batch_size=80, lr=0.002),
-        recipe=Recipe(epochs=12, batch_size=80, lr=0.002, schedule="cosine_per_batch"),
+    starts = iter([tensor("detector_init"), tensor("classifier_init")])
+    monkeypatch.setattr(DeCoOp.Options, "start", lambda *_: next(starts))
+    arrays = (run[f"{split}_{part}"] for split in ("train", "test") for part in ("features", "labels"))
+    Embeddings("ViT-B/32", "{}", list(names), *arrays).save(tmp_path / "reference.npz")
+    keys = ["OPTIM.MAX_EPOCH", 12, "TRAINER.DECOOP.DETECTOR_EPOCHS", 12, "DATALOADER.TRAIN_X.BATCH_SIZE", 80]
+    decoop(
+        "train",
+        "--trainer",
+        "DeCoOp",
+        "--dataset",
+        "reference.npz",
+        "--output-dir",
+        "run",
+        "--precision",
+        "fp32",
+        *keys,
     )
+    model = Model.load(tmp_path / "run")
     features = tensor("test_features").float()
-    log_probs, base_score = (part.cpu().numpy() for part in model.scorer(real_clip, classes)(features))
-    logits = features @ Prompts(real_clip, names, 16).weights(model.detectors)
-    scores = decoop.detector_scores(logits, decoop.known_names(num_base, 3).to(logits.device))
+    log_probs, base_score = (part.cpu().numpy() for part in model.scorer(real_clip, model.classes)(features))
+    logits = features @ Prompts(real_clip, names, 16).weights(model.method.detectors.to(features.device))
+    scores = detector_scores(logits, known_names(num_base, 3).to(logits.device))
 
-    np.testing.assert_allclose(model.thresholds.cpu(), run["thresholds"], atol=1e-3, rtol=0)
+    np.testing.assert_allclose(model.method.thresholds, run["thresholds"], atol=1e-3, rtol=0)
     np.testing.assert_allclose(scores.T.cpu(), run["test_scores"], atol=1e-3, rtol=0)
     np.testing.assert_allclose(np.exp(log_probs), run["test_probabilities"], atol=1e-3, rtol=0)
-    metrics = compute_metrics(judge(log_probs, base_score, run["test_labels"], num_base))
+    metrics = result_in(tmp_path / "run")["metrics"]
     for name in ("accuracy", "base", "new"):
         assert metrics[name] == pytest.approx(float(run[name]))
     # AUROC counts ordered pairs. In six of the 10,290 the authors' own scores are under 1e-4 apart (the

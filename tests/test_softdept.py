@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from decoop.classes import Classes
 from decoop.methods import softdept
-from decoop.methods.base import Classes, Shots
 from decoop.methods.softdept_batch import _cosine_without_self
 from decoop.methods.softdept_episodes import Episode, fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary, Terms
-from decoop.methods.zeroshot import PLAIN_TEMPLATE, ZeroShot
+from decoop.methods.training import PLAIN_TEMPLATE, Shots
+from decoop.methods.zeroshot import ZeroShot
 from support import DATA, NAMES
 
 

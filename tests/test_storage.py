@@ -16,7 +16,7 @@ import torch
 from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.image_tower import ImageTower
 from decoop.errors import DecoopError
-from decoop.runs.model_file import Model
+from decoop.model import Model
 from support import result_in, write_picture
 
 
@@ -184,7 +184,7 @@ def test_model_files_that_are_refused(train, tmp_path):
         (whole[:-9], "damaged"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (whole.replace(b"green frog", b"green frag"), "checksum"),
-        (whole.replace(b'"decoop_format":"1"', b'"decoop_format":"2"'), "format 2.*Upgrade"),
+        (whole.replace(b'"decoop_format":"2"', b'"decoop_format":"3"'), "format 3.*Upgrade"),
         (safetensors.torch.save({"weight": torch.zeros(1)}), "not a decoop model"),
         (b"", "damaged"),
     ]:

@@ -1,6 +1,7 @@
 """Files written in format 1 keep opening, with the same answers. Never write tests/data/format1 anew."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -26,3 +27,14 @@ def test_a_run_folder(decoop):
     run = read_run(STORED / "DePt")
     assert compute_metrics(run.outcomes()) == pytest.approx(run.record["metrics"])
     assert decoop("report", STORED, "--table", "all").out.count("\n| DePt ") == 5
+
+
+def test_a_run_folder_counts_as_finished_and_shares_its_row_with_a_new_seed(decoop, root, tiny, tmp_path):
+    shutil.copytree(tiny, "tiny")
+    old = shutil.copytree(STORED / "DePt", tmp_path / "output/eurosat/DePt/tiny_4shots/seed1")
+    before = {path: path.read_bytes() for path in old.iterdir()}
+    flags = ["--datasets", "eurosat", "--shots", 4, "--seeds", 1, 2, "--root", root, "--backbone", "tiny"]
+    done = decoop("sweep", "--trainers", "DePt", *flags, "--device", "cpu", "--set", "OPTIM.MAX_EPOCH", 3)
+    assert done.err.count("finished already") == 1
+    assert "| DePt     | eurosat   | 2 " in done.out
+    assert {path: path.read_bytes() for path in old.iterdir()} == before

@@ -25,8 +25,8 @@ def sweep(decoop, root, tiny):
 
 
 def test_a_grid_loads_the_backbone_once_and_dept_reuses_coop(sweep, tmp_path, monkeypatch):
-    fits, fit = [], coop.fit
-    monkeypatch.setattr(coop, "fit", lambda *args, **options: fits.append(1) or fit(*args, **options))
+    fits, fit = [], coop.CoOp.fit
+    monkeypatch.setattr(coop.CoOp, "fit", lambda *args, **options: fits.append(1) or fit(*args, **options))
     clip._load.cache_clear()
     done = sweep("--trainers", "DePt", "OPT", "CLIP", "CoOp", "--base-ratios", 0.25)
     assert (len(fits), clip._load.cache_info().misses) == (2, 1)

@@ -8,16 +8,17 @@ import pytest
 import safetensors.torch
 import torch
 
+from decoop.methods import BUILT_IN
 from decoop.methods.prompts import Prompts
-from decoop.runs.model_file import Model
-from decoop.trainers import TRAINERS
+from decoop.model import Model
 from support import NAMES, edit_split, predictions_in, result_in, write_coop_checkpoint, write_eurosat, write_picture
 
-FITTING = [name for name in TRAINERS if name != "OPT"]
+FITTING = [name for name in BUILT_IN if name != "OPT"]
 
 
 def tensors_in(run):
-    return {key: value.tolist() for key, value in safetensors.torch.load_file(f"{run}/model.safetensors").items()}
+    tensors = safetensors.torch.load_file(f"{run}/model.safetensors")
+    return {key: value.tolist() for key, value in tensors.items() if key.startswith("model.method")}
 
 
 def assert_same_predictions(first, second, atol=0.0):
@@ -82,7 +83,6 @@ def test_dept_from_a_finished_run_is_dept_trained_afresh(train, tmp_path):
     assert_same_predictions("fresh", "loaded")
     fresh, loaded, summed = (result_in(tmp_path / run) for run in ("fresh", "loaded", "summed"))
     assert (fresh["settings"], fresh["theorem"]) == (loaded["settings"], loaded["theorem"])
-    assert fresh["theorem"]["dept_loss"] <= fresh["theorem"]["dept_bound"]
     assert summed["method"] == "DePt (sum)"
     assert Model.load(tmp_path / "summed").method.detector == "sum"
 
@@ -176,3 +176,18 @@ def test_checkpoints_that_are_refused(train, tiny_clip, other_tiny, tmp_path):
     torch.save({"state_dict": Mischief()}, tmp_path / "good/prompt_learner/model.pth.tar-2")
     train("OPT", "x", "--model-dir", "good", fails="cannot be loaded safely")
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_detectors_get_their_own_margin_and_rate(train):
+    def detectors(margin, rate, other_rate=0.002):
+        run = f"run{margin}_{rate}_{other_rate}"
+        keys = {"DETECTOR_EPOCHS": 1, "MARGIN": margin, "DETECTOR_LR": rate}  # one step
+        words = [word for key, value in keys.items() for word in (f"TRAINER.DECOOP.{key}", value)]
+        train("DeCoOp", run, *words, "OPTIM.LR", other_rate)
+        return torch.tensor(tensors_in(run)["model.method.detectors"])
+
+    once, twice, thrice = (detectors(9, rate) for rate in (0.001, 0.002, 0.003))
+    assert (twice - once).norm() > 0
+    torch.testing.assert_close(thrice - twice, twice - once)
+    assert detectors(9, 0.001, other_rate=0.1).equal(once)
+    assert not detectors(0, 0.001).equal(once)

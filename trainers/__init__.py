@@ -1,44 +1,31 @@
-"""The table of trainers. Listing them imports no torch."""
+"""Dassl's trainer protocol, for any method and for DePt and OPT around it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from decoop.config.config import Config
 from decoop.errors import DecoopError
-
-if TYPE_CHECKING:
-    from decoop.trainers.base import Trainer
-
-# Dassl's registries go by class name, so the names that a host may own have a prefix.
-PREFIX = "OpenWorld"
-
-# Name: module and class, in the order of the tables' rows. Each has a recipe in configs/trainers/NAME.
-TRAINERS = {
-    "CLIP": ("zeroshot", "OpenWorldCLIP"),
-    "ZeroshotCLIP": ("zeroshot", "OpenWorldZeroshotCLIP"),
-    "PromptEnsemble": ("zeroshot", "OpenWorldPromptEnsemble"),
-    "CoOp": ("coop", "OpenWorldCoOp"),
-    "CoCoOp": ("cocoop", "OpenWorldCoCoOp"),
-    "SHIP": ("ship", "OpenWorldSHIP"),
-    "OPT": ("opt", "OPT"),
-    "DePt": ("dept", "DePt"),
-    "DeCoOp": ("decoop", "DeCoOp"),
-    "SoftDePt": ("softdept", "SoftDePt"),
-}
-DEFAULT_TRAINER = "SoftDePt"  # for the user's own images
+from decoop.runs.host import Host
+from decoop.runs.run import Run
 
 
-def trainer_name(given: str) -> str:
-    """The table's spelling of a name."""
-    names = {name.lower(): name for name in TRAINERS}
-    if (wanted := given.removeprefix(PREFIX).lower()) not in names:
-        problem = f"Unknown trainer {given!r}" if given else "Name a trainer with --trainer"
-        raise DecoopError(
-            f"{problem}. There are {', '.join(TRAINERS)}. For a trainer of a Dassl checkout, run "
-            "`decoop dassl HOST/train.py ...`."
-        )
-    return names[wanted]
+class Trainer:
+    """`train()`, or `load_model()` and `test()`. The config names the method."""
 
+    def __init__(self, cfg: Config, host: Host | None = None) -> None:
+        self.cfg, self.run = cfg, Run(cfg, host)
+        self.metrics: dict[str, float] | None = None
 
-def trainer_class(name: str) -> "type[Trainer]":
-    module, attribute = TRAINERS[trainer_name(name)]
-    return getattr(import_module(f"decoop.trainers.{module}"), attribute)
+    def train(self) -> None:
+        self.metrics = self.run.execute(with_test=not self.cfg.TEST.NO_TEST)
+
+    def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
+        """As in Dassl, `directory` may be empty: `test` refuses if there should have been a model."""
+        self.run, self.metrics = Run(self.cfg, self.run.host, directory, epoch), None
+
+    def test(self) -> float:
+        """The accuracy, in percent."""
+        if not (self.metrics or self.run.predictor) and (self.run.host.tuned or self.cfg.method.uses_shots):
+            raise DecoopError(f"{self.cfg.trainers[0]} has no model to test. Give a run's folder as --model-dir.")
+        self.metrics = self.metrics or self.run.execute()
+        assert self.metrics
+        return self.metrics["accuracy"]

@@ -13,20 +13,19 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.encoding import ImageEncoder
+from decoop.classes import Classes
+from decoop.config.backbone import open_backbone
+from decoop.config.config import Config
+from decoop.config.reading import Flat
 from decoop.datasets.embeddings import unit_length
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError
-from decoop.methods.base import Classes, Shots
-from decoop.methods.training import Training
-from decoop.methods.zeroshot import PLAIN_TEMPLATE, ZeroShot
+from decoop.methods.scoring import score_all
+from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
+from decoop.methods.zeroshot import ZeroShot
+from decoop.model import Model
 from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
-from decoop.runs.checkpoints import ProgressBars
-from decoop.runs.config import Request, resolve
-from decoop.runs.keys import Flat
-from decoop.runs.lesson import Lesson, open_backbone
-from decoop.runs.model_file import Model
-from decoop.runs.scoring import score_all
-from decoop.trainers import trainer_class
+from decoop.provenance import Provenance, image_digests
 
 FOLDS = 5
 RUN_KEYS = ("DATASET.", "OUTPUT_DIR", "RESUME", "TEST.")
@@ -42,10 +41,8 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitting:
-    lesson: Lesson
-    features: Tensor  # [images, dim]
-    labels: Tensor  # [images]
-    images: list[Any] | None  # None for embeddings
+    cfg: Config
+    data: TrainingData
 
     @classmethod
     def of(
@@ -53,48 +50,47 @@ class Fitting:
     ) -> "Fitting":
         if idle := [key for key in options if key.startswith(RUN_KEYS) and key != "DATASET.TEMPLATE"]:
             raise DecoopError(f"{listing(idle)} is for `decoop train`. Fitting uses every image that it is given.")
-        cfg = resolve(Request(typed={"DATASET.NUM_SHOTS": -1} | typed | dict(options)))
+        cfg = Config({"DATASET.NUM_SHOTS": -1} | typed | dict(options))
         labels = {name: label for label, name in enumerate(sorted(set(names)))}
         classes = with_new_names(Classes(tuple(labels)), new, may_be_known=False)
         if len(classes.names) < 2:
             raise DecoopError(f"{classes.names[0]!r} is the only class. Add images of another, or a new name.")
         clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME)
-        lesson = Lesson(cfg, clip, classes, cfg.DATASET.TEMPLATE or PLAIN_TEMPLATE)
-        trainer_class(cfg.TRAINER.NAME).check(lesson)
+        data = cfg.training_data(clip, classes, PLAIN_TEMPLATE)
         features, numbers = embed(clip, inputs, cached=True), torch.tensor([labels[name] for name in names])
         # By class and content, so that neither the files' names nor their order changes the model.
         order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
         images = [inputs[index] for index in order] if isinstance(inputs, list) else None
-        return cls(lesson, features[order], numbers[order], images)
+        shots = Shots(features[order].to(clip.device), numbers[order].to(clip.device), images)
+        return cls(cfg, dataclasses.replace(data, shots=shots))
 
     def fit(self) -> Model:
-        lesson, device = self.lesson, self.lesson.clip.device
-        shots = Shots(self.features.to(device), self.labels.to(device), lesson.augmentation(self.images, True))
-        return trainer_class(lesson.cfg.TRAINER.NAME).fit_model(
-            lesson, Training(shots, lesson.cfg.SEED, ProgressBars())
-        )
+        shots = self.data.shots
+        digests = torch.from_numpy(image_digests(shots.images or shots.features.cpu().numpy()))
+        return Model.fit(self.cfg, self.data, Provenance(self.data.seed, digests=digests))
 
     def estimate(self) -> Estimate | None:
         """Cross-validation; for trainers that take gradients, which are slow, its first fold alone."""
-        clip, classes, folds = self.lesson.clip, self.lesson.classes, self._folds()
-        zero_shot = ZeroShot((self.lesson.template,)).scorer(clip, classes)
+        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds()
+        zero_shot = ZeroShot((self.data.template,)).scorer(clip, classes)
         right, total = np.zeros(2), 0
-        for fold in range(1 if self.lesson.cfg.uses("OPTIM.LR") else FOLDS):
+        for fold in range(1 if self.data.recipe else FOLDS):
             if (held := folds == fold).any():
                 kept = (~held).nonzero()[:, 0].tolist()
-                images = self.images and [self.images[index] for index in kept]
-                model = Fitting(self.lesson, self.features[kept], self.labels[kept], images).fit()
+                rest = Shots(shots.features[kept], shots.labels[kept], shots.images and [shots.images[i] for i in kept])
+                model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
                 for column, scorer in enumerate((model.scorer(clip, classes), zero_shot)):
-                    log_probs, _ = score_all(scorer, self.features[held], clip.device, model.method.needs_whole_batch)
-                    right[column] += int((log_probs.argmax(dim=1) == self.labels[held]).sum())
+                    log_probs, _ = score_all(scorer, shots.features[held], clip.device, model.method.needs_whole_batch)
+                    right[column] += int((log_probs.argmax(dim=1) == shots.labels[held].cpu()).sum())
                 total += int(held.sum())
         return Estimate(100 * right[0] / total, 100 * right[1] / total, total) if total else None
 
     def _folds(self) -> Tensor:
         """Each image's fold. Copies share one, and a class's only picture is in none (-1)."""
-        folds = torch.full_like(self.labels, -1)
-        for rows in by_class(self.labels.tolist()).values():
-            features = self.features[rows]  # sorted, so copies are neighbours
+        every_feature, labels = self.data.shots.features.cpu(), self.data.shots.labels.cpu()
+        folds = torch.full_like(labels, -1)
+        for rows in by_class(labels.tolist()).values():
+            features = every_feature[rows]  # sorted, so copies are neighbours
             is_another = (features[1:] * features[:-1]).sum(dim=1) < 1 - 1e-5
             if is_another.any():
                 folds[rows] = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)]) % FOLDS

@@ -1,9 +1,4 @@
-# The tuned trainer brings its own recipe.
+# The recipe is the method's own: `decoop train --no-train` lists its keys.
 MODEL:
   BACKBONE:
     NAME: "ViT-B/16"
-
-TRAINER:
-  DEPT:
-    TUNED: "CoOp"
-    DETECTOR: "max"  # compare zero-shot's best base and new probabilities; sum compares their totals

@@ -1,8 +1,4 @@
-# Scores the model in --model-dir.
+# The recipe is the method's own: `decoop train --no-train` lists its keys.
 MODEL:
   BACKBONE:
     NAME: "ViT-B/16"
-
-TRAINER:
-  OPT:
-    TUNED: ""  # the model's trainer; needed only for one of a host's

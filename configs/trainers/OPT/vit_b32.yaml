@@ -1,4 +1,4 @@
-# The rest of the recipe comes from vit_b16.yaml.
+# The recipe is the method's own: `decoop train --no-train` lists its keys.
 MODEL:
   BACKBONE:
     NAME: "ViT-B/32"

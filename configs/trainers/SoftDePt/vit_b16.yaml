@@ -1,7 +1,4 @@
+# The recipe is the method's own: `decoop train --no-train` lists its keys.
 MODEL:
   BACKBONE:
     NAME: "ViT-B/16"
-
-TRAINER:
-  SOFTDEPT:
-    TRANSDUCTIVE: False  # True also learns from the unlabelled test batch, and is reported apart

@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 
 from decoop.cli import options
+from decoop.config.keys import GENERAL
 from decoop.console import log
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.benchmarks import BENCHMARKS
 from decoop.errors import DecoopError
-from decoop.runs.keys import defaults
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     datasets, root = (
         list(map(dataset_class, args.datasets)),
-        Path(args.root or defaults()["DATASET.ROOT"]).expanduser(),
+        Path(args.root or GENERAL["DATASET.ROOT"].default).expanduser(),
     )
     from decoop.datasets.download import download
 

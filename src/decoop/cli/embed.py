@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from decoop.cli import options
+from decoop.config.keys import Affects
 from decoop.console import log
-from decoop.datasets.base import choose_base
 from decoop.datasets.embeddings import Embeddings
+from decoop.datasets.task import choose_base
 from decoop.errors import DecoopError
-from decoop.runs import keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,22 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.npz")
     parser.add_argument("--shots", type=int, help="training images to keep of each base class (default: all)")
     parser.add_argument("--train-split", choices=("train", "val"), default="train", help="where those come from")
+    options.add_device(parser)
     options.add_pairs(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     typed = options.typed_keys(args, {"MODEL.BACKBONE.NAME": args.backbone, "DATASET.NUM_SHOTS": args.shots})
     cfg = options.data_config(args.dataset, args.root, typed)
-    if typed.keys() & keys.TEST_KEYS:
-        raise DecoopError(
-            f"The file holds the whole test split. Give {' or '.join(keys.TEST_KEYS)} when you train on it."
-        )
+    if for_tests := [key for key in typed if cfg.keys[key].affects is Affects.TESTING]:
+        raise DecoopError(f"The file holds the whole test split. Give {' and '.join(for_tests)} when you train on it.")
     from decoop.runs.experiment import Experiment
-    from decoop.runs.hosting import Host
+    from decoop.runs.host import Host
 
-    experiment = Experiment(cfg, Host(cfg))
-    dataset, names = experiment.source.dataset, experiment.source.dataset.classnames
-    base = set(choose_base(cfg.DATASET, names, experiment.source.base))
+    experiment = Experiment(cfg, Host())
+    dataset, names = experiment.dataset, experiment.dataset.classnames
+    base = set(choose_base(cfg.DATASET, names, dataset.base))
     rows = [row for row in getattr(dataset.splits, args.train_split) if row[1] in base]
     if not rows:
         raise DecoopError(f"{dataset.title} has no {args.train_split} images of its base classes.")
@@ -43,5 +42,6 @@ def run(args: argparse.Namespace) -> None:
     items = [*train, *dataset.test]
     features, labels = experiment.encode(items).numpy(), np.array([item.label for item in items])
     splits = (array[part] for part in (slice(len(train)), slice(len(train), None)) for array in (features, labels))
-    Embeddings(experiment.clip.name, experiment.source.template, names, *splits).save(args.output)
+    template = typed.get("DATASET.TEMPLATE") or dataset.template
+    Embeddings(experiment.clip.name, template, names, *splits).save(args.output)
     log.info(f"Wrote {len(train)} training and {len(dataset.test)} test embeddings to {args.output}.")

@@ -4,23 +4,24 @@ import argparse
 from pathlib import Path
 
 from decoop.cli import options
+from decoop.config.reading import pairs
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.files import check_writable
 from decoop.inputs.labelled import read_labelled
-from decoop.runs.config import pairs
-from decoop.trainers import DEFAULT_TRAINER
+from decoop.methods import DEFAULT_METHOD
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_labelled_images(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
     options.add_new_names(parser)
-    parser.add_argument("--trainer", default=DEFAULT_TRAINER, help="default: %(default)s")
+    parser.add_argument("--trainer", default=DEFAULT_METHOD, help=f"{options.TRAINER_HELP} (default: %(default)s)")
     parser.add_argument("--backbone", help=options.BACKBONE_HELP)
     parser.add_argument("--template", help="the text around a name (default: 'a photo of a {}.')")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-estimate", action="store_true", help="skip the accuracy estimate, which fits again")
+    options.add_device(parser)
     options.add_set(parser)
 
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
                 raise DecoopError(f"{args.output} exists and is not a decoop model. Choose another -o.")
     from decoop.api import OpenWorldClassifier
 
-    choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed")}
+    choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed", "device", "precision")}
     classifier = OpenWorldClassifier(new, **choices, options=pairs(args.opts)).fit(images.paths, images.labels)
     classifier.save(args.output)
     classes = classifier.model_.classes

@@ -4,20 +4,27 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decoop.datasets import DATASETS, dataset_class
+from decoop.config.config import Config
+from decoop.config.reading import Flat, pairs
+from decoop.datasets import DATASETS, dataset_keys
 from decoop.inputs.tables import read_names
-from decoop.runs.config import Config, Request, pairs, resolve
-from decoop.runs.keys import Flat
+from decoop.methods import BUILT_IN
 
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier
 
 BACKBONE_HELP = "ViT-B/16 (the default), ViT-B/32, or an open_clip MODEL:TAG, MODEL:FILE, hf-hub:NAME or folder"
-DATASET_HELP = f"one of {', '.join(DATASETS)}"
+DATASET_HELP = f"one of {', '.join(DATASETS)}; the path of your own data; or module:Class"
+TRAINER_HELP = f"one of {', '.join(BUILT_IN)}; or your own method as module:Class"
 
 
 def add_root(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root", help="the folder that holds the benchmarks (default: data), or your own data")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the fastest there is)")
+    parser.add_argument("--precision", choices=("fp32", "fp16", "bf16"), help="on a GPU (default on CUDA: fp16)")
 
 
 def add_pairs(parser: argparse.ArgumentParser) -> None:
@@ -46,13 +53,16 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `decoop fit`, or a run folder")
     add_new_names(parser)
     parser.add_argument("--backbone", help="where the model's backbone is now, if it has moved")
+    parser.add_argument("--trainer", metavar="MODULE:CLASS", help="where the model's method is, if it is your own")
+    add_device(parser)
 
 
 def load_classifier(args: argparse.Namespace) -> "OpenWorldClassifier":
     new = new_names(args)
     from decoop.api import OpenWorldClassifier
 
-    classifier = OpenWorldClassifier.load(args.model, args.backbone)
+    choices = {name: getattr(args, name) for name in ("trainer", "device", "precision")}
+    classifier = OpenWorldClassifier.load(args.model, args.backbone, **choices)
     return classifier.add_classes(new) if new else classifier
 
 
@@ -82,9 +92,10 @@ def given(flags: Flat) -> Flat:
 
 def data_config(dataset: str, root: str | None, typed: Flat) -> Config:
     """For the commands that read a dataset and train nothing."""
-    flags = given({"TRAINER.NAME": "ZeroshotCLIP", "DATASET.NAME": dataset_class(dataset).name, "DATASET.ROOT": root})
-    return resolve(Request(typed={"DATASET.NUM_SHOTS": -1} | flags | typed))
+    keys = {"DATASET.NUM_SHOTS": -1} | given({"DATASET.ROOT": root}) | dataset_keys(dataset) | typed
+    template = {"DATASET.TEMPLATE"} & keys.keys()  # `embed` writes it into its file
+    return Config(keys, trainers=["ZeroshotCLIP"] if template else [])
 
 
 def typed_keys(args: argparse.Namespace, flags: Flat) -> Flat:
-    return given(flags) | pairs(args.opts)
+    return given(flags | {"DEVICE": args.device, "PRECISION": args.precision}) | pairs(args.opts)

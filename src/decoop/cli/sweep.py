@@ -22,10 +22,8 @@ CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.tx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trainers", nargs="+", required=True, metavar="NAME")
-    parser.add_argument(
-        "--datasets", nargs="+", required=True, metavar="NAME", help="names, .npz files or folders of images"
-    )
+    parser.add_argument("--trainers", nargs="+", required=True, metavar="NAME", help=options.TRAINER_HELP)
+    parser.add_argument("--datasets", nargs="+", required=True, metavar="NAME", help=options.DATASET_HELP)
     parser.add_argument("--shots", nargs="+", type=int, default=[16], metavar="N", help="default: 16")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5], metavar="N", help="default: 1 to 5")
     parser.add_argument(
@@ -34,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cfg", default="", help="vit_b16 (the default), vit_b32, or a YAML file")
     parser.add_argument("--backbone", help=options.BACKBONE_HELP)
     options.add_root(parser)
+    options.add_device(parser)
     parser.add_argument("--output", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     parser.add_argument("--download", action="store_true", help="fetch missing benchmarks first")
     where = parser.add_mutually_exclusive_group()

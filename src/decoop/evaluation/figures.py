@@ -14,7 +14,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.drawing import panels
 from decoop.evaluation.groups import CONDITION_KEYS, Conditions, Group, natural_order, row_label
 from decoop.evaluation.metrics import Outcomes
-from decoop.trainers import TRAINERS
+from decoop.methods import BUILT_IN
 
 ZERO_SHOT = "CLIP"
 MARKERS = "osD^vP*X<>h"
@@ -228,7 +228,7 @@ def _mean(group: Group, metric: str) -> float:
 
 def _colour(group: Group, groups: Groups) -> str:
     """A trainer has its colour in every picture; other rows take those that are left."""
-    order = [name for name in TRAINERS if name != "OPT"][::-1]
+    order = [name for name in BUILT_IN if name != "OPT"][::-1]
     present = dict.fromkeys(each.method for each in groups)
     spare = [number for number in range(10) if number >= len(order) or order[number] not in present]
     if group.method in order:

@@ -10,7 +10,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.data_identity import DataIdentity, identify
 from decoop.evaluation.estimates import Stat
 from decoop.evaluation.records import Record, Run
-from decoop.trainers import TRAINERS
+from decoop.methods import BUILT_IN
 
 
 class Conditions(NamedTuple):
@@ -137,8 +137,8 @@ def _add(group: Group, run: Run) -> None:
 
 def _order(run: Run, variant: Record, dataset: str) -> tuple[Any, ...]:
     """The paper's order of rows and columns, then any others."""
-    record, trainers, datasets = run.record, [*TRAINERS, None], [*DATASETS, None]
-    row = trainers.index(record.get("trainer") if record.get("trainer") in TRAINERS else None)
+    record, trainers, datasets = run.record, [*BUILT_IN, None], [*DATASETS, None]
+    row = trainers.index(record.get("trainer") if record.get("trainer") in BUILT_IN else None)
     column = datasets.index(record["dataset"] if record["dataset"] in DATASETS else None)
     return row, record["method"], [*map(natural_order, variant.values())], column, dataset
 

@@ -1,1 +1,66 @@
-"""One method per file: tensors in, tensors out."""
+"""The methods, one to a module, and how to find one by name. Listing them imports no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from decoop import outside
+from decoop.errors import DecoopError
+
+if TYPE_CHECKING:
+    from decoop.methods.base import Method
+
+ENTRY_POINTS = "decoop.methods"
+# Each class and its module, in the order of a table's rows.
+BUILT_IN = {
+    "CLIP": "zeroshot",
+    "ZeroshotCLIP": "zeroshot",
+    "PromptEnsemble": "zeroshot",
+    "CoOp": "coop",
+    "CoCoOp": "cocoop",
+    "SHIP": "ship",
+    "OPT": "opt",
+    "DePt": "dept",
+    "DeCoOp": "decoop",
+    "SoftDePt": "softdept",
+}
+DEFAULT_METHOD = "SoftDePt"  # for the user's own images
+
+_users_methods: dict[str, "type[Method]"] = {}
+
+
+def register(method: "type[Method]") -> None:
+    """Every subclass of `Method` comes here when it is defined."""
+    if method.__module__.startswith(f"{__name__}."):
+        return
+    if method.__name__.lower() in map(str.lower, BUILT_IN):
+        raise DecoopError(f"decoop has a method called {method.__name__}. Rename the class in {method.__module__}.")
+    _users_methods[method.__name__] = method
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *outside.installed(ENTRY_POINTS), *_users_methods]))
+
+
+def find_method(name: str) -> "type[Method] | None":
+    """One that is built in, already imported or installed. It imports no module that `name` spells."""
+    wanted = name.removeprefix("OpenWorld").lower()  # the prefix that it has in Dassl's registry
+    for own, module in BUILT_IN.items():
+        if own.lower() == wanted:
+            return getattr(import_module(f"{__name__}.{module}"), own)
+    imported = (method for own, method in _users_methods.items() if own.lower() in (wanted, name.lower()))
+    return next(imported, None) or outside.find_installed(ENTRY_POINTS, wanted)
+
+
+def method_class(given: str) -> "type[Method]":
+    """What a user means by a name or by module:Class."""
+    if outside.names_a_class(given):
+        from decoop.methods.base import Method
+
+        return outside.import_class(given, Method)
+    if found := find_method(given):
+        return found
+    problem = f"Unknown trainer {given!r}" if given else "Name a trainer with --trainer"
+    raise DecoopError(
+        f"{problem}. There are {', '.join(method_names())}. Give a method of your own as module:Class. For a "
+        "trainer of a Dassl checkout, run `decoop dassl HOST/train.py ...`."
+    )

@@ -1,36 +1,23 @@
-"""What every method takes and gives."""
+"""What a method is: its options, how it is fitted, and how it scores images."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform
 
-from torch import Tensor
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
 
 from decoop.backbone.clip import Backbone
+from decoop.classes import Classes
+from decoop.errors import DecoopError
+from decoop.methods import register
+from decoop.methods.recipe import Recipe
+from decoop.methods.training import TrainingData
 
-
-@dataclass(frozen=True)
-class Classes:
-    """The names to choose among. Columns and labels count the base classes first."""
-
-    base: tuple[str, ...]
-    new: tuple[str, ...] = ()
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.base + self.new
-
-
-@dataclass(frozen=True)
-class Shots:
-    """The training images, all of base classes."""
-
-    features: Tensor  # [shots, dim], unit length
-    labels: Tensor  # [shots]
-    augmented: Callable[[int], Tensor] | None = None  # epoch -> features of that epoch's random views
-
-    def at_epoch(self, epoch: int) -> Tensor:
-        return self.augmented(epoch) if self.augmented else self.features
+# Marks an option, as in `Annotated[bool, OMIT_DEFAULT]`, that a run records only when it is changed. Runs from
+# before the option existed then still count as finished, and share a table's row with later ones.
+OMIT_DEFAULT = "omit default"
 
 
 class Prediction(NamedTuple):
@@ -41,17 +28,55 @@ class Prediction(NamedTuple):
 Scorer = Callable[[Tensor], Prediction]  # takes unit features [images, dim]
 
 
+class MethodOptions(BaseModel):
+    """A method's settings, with their types, ranges and defaults. The field `x` is the key TRAINER.METHOD.X."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def check(self, data: TrainingData) -> None:
+        """Refuses what cannot be fitted, before any image is encoded: `data` has no shots yet."""
+        data.clip.check_names(data.template, data.classes.names)
+
+
+@dataclass_transform()
 class Method:
-    """A fitted method. Subclasses are dataclasses of tensors and JSON values, which a model file stores."""
+    """The class says how to fit, and an instance is the fitted method.
+
+    A subclass is a dataclass, and a model file stores its fields: tensors, text and numbers, and tuples, lists,
+    dicts and dataclasses of those.
+    """
+
+    Options: ClassVar[type[MethodOptions]] = MethodOptions
+    recipe: ClassVar[Recipe | None] = None  # the defaults of the OPTIM keys; None if it takes no gradient steps
+    # For a dataset's name, the fields of `recipe` or `Options` that have other defaults there.
+    dataset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    uses_shots: ClassVar[bool] = True
+    uses_template: ClassVar[bool] = False  # whether DATASET.TEMPLATE applies
+
+    def __init_subclass__(cls) -> None:
+        for field in dataclasses.fields(dataclasses.dataclass(cast(Any, cls))):
+            if isinstance(field.type, type) and issubclass(field.type, nn.Module | np.ndarray):
+                raise DecoopError(f"A model file cannot store {cls.__name__}.{field.name}. Keep its tensors instead.")
+        register(cls)
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: Any) -> "Method":
+        """`options` is an instance of `cls.Options`."""
+        raise NotImplementedError
+
+    @classmethod
+    def title(cls, options: Any) -> str:
+        """The method's row in a table."""
+        return cls.__name__
+
+    def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
+        """`classes.base` is the classes it was fitted on, or empty. `classes.new` is any names, or none."""
+        raise NotImplementedError
 
     @property
     def needs_whole_batch(self) -> bool:
         """Whether the answer for one image depends on the others, so that a batch must not be split."""
         return False
-
-    def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
-        """`classes.base` is the classes it was fitted on, or empty. `classes.new` is any names, or none."""
-        raise NotImplementedError
 
 
 def without_detector(logits: Tensor, num_base: int) -> Prediction:

@@ -16,14 +16,14 @@ class Dense:
         return F.linear(x, self.weight, self.bias)
 
     @classmethod
-    def uniform(cls, inputs: int, outputs: int, generator: torch.Generator, device: torch.device) -> "Dense":
+    def uniform(cls, inputs: int, outputs: int, rng: torch.Generator, device: torch.device) -> "Dense":
         """Distributed as a new `nn.Linear`."""
-        drawn = (torch.rand(shape, generator=generator) for shape in ((outputs, inputs), (outputs,)))
+        drawn = (torch.rand(shape, generator=rng) for shape in ((outputs, inputs), (outputs,)))
         return cls(*(((2 * values - 1) / inputs**0.5).to(device) for values in drawn))
 
     @classmethod
-    def normal(cls, inputs: int, outputs: int, generator: torch.Generator, device: torch.device) -> "Dense":
-        weight = 0.02 * torch.randn(outputs, inputs, generator=generator)
+    def normal(cls, inputs: int, outputs: int, rng: torch.Generator, device: torch.device) -> "Dense":
+        weight = 0.02 * torch.randn(outputs, inputs, generator=rng)
         return cls(weight.to(device), torch.zeros(outputs, device=device))
 
 

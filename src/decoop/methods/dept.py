@@ -1,23 +1,30 @@
 """DePt (Zhou et al., ICML 2024): a tuned model answers for base images, and zero-shot CLIP for the rest."""
 
-from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.methods.base import Classes, Method, Prediction, Scorer
-from decoop.methods.zeroshot import PLAIN_TEMPLATE, ZeroShot
+from decoop.classes import Classes
+from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
+from decoop.methods.training import PLAIN_TEMPLATE
+from decoop.methods.zeroshot import ZeroShot
 
 ZERO_SHOT = ZeroShot((PLAIN_TEMPLATE,))
 # How a group's zero-shot log-probabilities become that group's evidence.
 DETECTORS = {"max": torch.amax, "sum": torch.logsumexp}
 
 
-@dataclass(frozen=True)
 class DePt(Method):
+    """It has no `fit`: the tuned method is fitted, with its own options and recipe, and then wrapped."""
+
     tuned: Method
     detector: str
+
+    class Options(MethodOptions):
+        tuned: str = "CoOp"
+        detector: Literal["max", "sum"] = "max"  # compare the two groups' best probabilities, or their totals
 
     @property
     def needs_whole_batch(self) -> bool:

@@ -1,35 +1,42 @@
 """Learned prompts: context vectors around a class name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone, spoken
 from decoop.backbone.packing import Tokens
+from decoop.errors import DecoopError
+from decoop.methods.base import MethodOptions
+from decoop.methods.training import TrainingData
 
 INIT_STD = 0.02
 
 
-@dataclass(frozen=True)
-class ContextStart:
-    """`words` if there are any, which are `length` tokens; otherwise `length` random vectors."""
+class ContextOptions(MethodOptions):
+    """The options of a method that learns a context, under CoOp's names."""
 
-    length: int
-    words: str = ""
+    n_ctx: PositiveInt = 16  # the number of context vectors
+    ctx_init: str = ""  # words to start from, which then set that number; otherwise the start is random
 
-    @property
-    def template(self) -> str:
-        """A text as long as the prompt, to check names against the limit."""
-        return "x " * self.length + "{}."
+    def check(self, data: TrainingData) -> None:
+        length = len(data.clip.text.tokenize(spoken(self.ctx_init))) or self.n_ctx
+        if length != self.n_ctx and "n_ctx" in self.model_fields_set:
+            raise DecoopError(
+                f"N_CTX is {self.n_ctx}, but the context starts from {spoken(self.ctx_init)!r}, which is {length} "
+                "tokens. For a random start, set the trainer's CTX_INIT to ''."
+            )
+        if len(data.classes.base) < 2:
+            raise DecoopError("Prompt tuning needs images of at least two classes. SoftDePt works with one.")
+        data.clip.check_names("x " * length + "{}.", data.classes.names)
 
-    def draw(self, clip: Backbone, generator: torch.Generator, count: int = 1) -> Tensor:
-        """[count, length, width]."""
-        if self.words:
-            return clip.text.embed(self.words).repeat(count, 1, 1)
-        shape = (count, self.length, clip.text.width)
-        return (INIT_STD * torch.randn(shape, generator=generator)).to(clip.device)
+    def start(self, clip: Backbone, rng: torch.Generator, count: int = 1) -> Tensor:
+        """Contexts [count, length, width] to train."""
+        if words := spoken(self.ctx_init).strip():
+            return clip.text.embed(words).repeat(count, 1, 1)
+        return (INIT_STD * torch.randn(count, self.n_ctx, clip.text.width, generator=rng)).to(clip.device)
 
 
 class Prompts:

@@ -1,29 +1,58 @@
 """How a stage is optimised: Dassl's optimisers and schedules, and those of the papers."""
 
 import math
-from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
 from torch import Tensor
 
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+# The first four are Dassl's. The half-period of cosine_per_batch is `epochs` steps.
+Schedule = Literal["constant", "single_step", "multi_step", "cosine", "cosine_over_steps", "cosine_per_batch"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
 class Recipe:
-    epochs: int
-    batch_size: int
-    lr: float
-    optimizer: str = "sgd"
-    momentum: float = 0.0
+    """Each field is a config key, named as in Dassl: see `RECIPE_KEYS`."""
+
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    lr: PositiveFloat
+    optimizer: Literal["sgd", "adam", "amsgrad", "adamw"] = "sgd"
+    momentum: NonNegativeFloat = 0.0
     nesterov: bool = False
-    weight_decay: float = 0.0
-    betas: tuple[float, float] = (0.9, 0.999)
-    schedule: str = "constant"
-    milestones: tuple[int, ...] = (-1,)
-    gamma: float = 0.1
+    weight_decay: NonNegativeFloat = 0.0
+    beta1: Beta = 0.9
+    beta2: Beta = 0.999
+    eps: PositiveFloat = 1e-8
+    schedule: Schedule = "constant"
+    milestones: Annotated[tuple[int, ...], Field(min_length=1)] = (-1,)
+    gamma: NonNegativeFloat = 0.1
     warmup_epochs: int = 0
-    warmup_is_linear: bool = False
-    warmup_lr: float = 1e-5
+    warmup_type: Literal["linear", "constant"] = "linear"
+    warmup_constant_lr: NonNegativeFloat = 1e-5
+    warmup_min_lr: NonNegativeFloat = 1e-5
     drop_last: bool = False
+    transforms: tuple[Literal["random_resized_crop", "random_flip", "normalize"], ...] = ("normalize",)
+    crop_scale: tuple[Share, Share] = (0.08, 1.0)  # of the image's area
+    cached_views: NonNegativeInt = 0  # 0 encodes a fresh view in every epoch; N cycles through N cached ones
+
+    def __post_init__(self) -> None:
+        if self.nesterov and not self.momentum:
+            raise ValueError("Nesterov's method needs a momentum above 0")
+        if "normalize" not in self.transforms:
+            raise ValueError("the transforms must include normalize")
+        if self.cached_views and not self.augments:
+            raise ValueError("cached views need random_resized_crop or random_flip among the transforms")
+        if self.crop_scale[0] > self.crop_scale[1]:
+            raise ValueError("the crop's scale takes the smaller share first")
+
+    @property
+    def augments(self) -> bool:
+        return set(self.transforms) != {"normalize"}
 
     def steps_per_epoch(self, images: int) -> int:
         if self.drop_last:  # as in Dassl, an only batch is kept however short
@@ -34,9 +63,12 @@ class Recipe:
         """A function of the step alone, so that a resumed run has no scheduler to restore."""
         epoch = step // steps_per_epoch
         if epoch < self.warmup_epochs:
-            return self.lr * epoch / self.warmup_epochs if self.warmup_is_linear and epoch else self.warmup_lr
-        # As in Dassl, the schedule starts from its beginning when the warm-up ends.
-        epoch, step = epoch - self.warmup_epochs, step - self.warmup_epochs * steps_per_epoch
+            if self.warmup_type == "constant":
+                return self.warmup_constant_lr
+            return self.lr * epoch / self.warmup_epochs if epoch else self.warmup_min_lr
+        # As in Dassl, the schedule starts from its beginning when the warm-up ends, and -1 epochs are none.
+        step -= max(0, self.warmup_epochs) * steps_per_epoch
+        epoch = step // steps_per_epoch
         match self.schedule:
             case "constant":
                 return self.lr
@@ -54,11 +86,11 @@ class Recipe:
         return self.lr * (1 + math.cos(math.pi * elapsed / self.epochs)) / 2
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        lr, decay = self.lr, self.weight_decay
+        lr, decay, betas = self.lr, self.weight_decay, (self.beta1, self.beta2)
         match self.optimizer:
             case "sgd":
                 return torch.optim.SGD(parameters, lr, self.momentum, weight_decay=decay, nesterov=self.nesterov)
             case "adamw":
-                return torch.optim.AdamW(parameters, lr, self.betas, weight_decay=decay)
+                return torch.optim.AdamW(parameters, lr, betas, self.eps, weight_decay=decay)
         amsgrad = {"adam": False, "amsgrad": True}[self.optimizer]
-        return torch.optim.Adam(parameters, lr, self.betas, weight_decay=decay, amsgrad=amsgrad)
+        return torch.optim.Adam(parameters, lr, betas, self.eps, weight_decay=decay, amsgrad=amsgrad)

@@ -8,29 +8,44 @@ base classes is the gate. The weights are learned by letting base classes play n
 The work is a few small matrix products, so all of it runs on the CPU, whatever the backbone's device.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from decoop.backbone.clip import Backbone
-from decoop.methods.base import Classes, Method, Prediction, Scorer, Shots
+from decoop.classes import Classes
+from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
 from decoop.methods.softdept_batch import refine
 from decoop.methods.softdept_episodes import fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary
+from decoop.methods.training import Shots, TrainingData
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
 COPY_DISTANCE = 0.1  # as a share of the mean squared distance between two images of the class
 
 
-@dataclass(frozen=True)
 class SoftDePt(Method):
     template: str
     transductive: bool
     base: Summary
     weights: Tensor  # [terms]
+
+    uses_template = True
+
+    class Options(MethodOptions):
+        transductive: bool = False  # also learn from the unlabelled test batch
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: Options) -> "SoftDePt":
+        transductive = options.transductive
+        return fit(
+            data.clip, data.shots, data.classes, template=data.template, transductive=transductive, seed=data.seed
+        )
+
+    @classmethod
+    def title(cls, options: Options) -> str:
+        return cls.__name__ + " (transductive)" * options.transductive
 
     @property
     def needs_whole_batch(self) -> bool:

@@ -1,14 +1,15 @@
 """Zero-shot CLIP, with one template or an ensemble."""
 
-from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.methods.base import Classes, Method, Scorer, without_detector
+from decoop.classes import Classes
+from decoop.methods.base import Method, MethodOptions, Scorer, without_detector
+from decoop.methods.training import PLAIN_TEMPLATE, TrainingData
 
-PLAIN_TEMPLATE = "a photo of a {}."
 # The seven that CLIP's authors selected for ImageNet.
 SEVEN_TEMPLATES = (
     "itap of a {}.",
@@ -21,9 +22,10 @@ SEVEN_TEMPLATES = (
 )
 
 
-@dataclass(frozen=True)
 class ZeroShot(Method):
     templates: tuple[str, ...]
+
+    uses_shots = False
 
     def weights(self, clip: Backbone, names: tuple[str, ...]) -> Tensor:
         """[dim, classes]. Left unnormalised, the mean feature gives the mean of the templates' logits."""
@@ -33,3 +35,27 @@ class ZeroShot(Method):
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         weights = self.weights(clip, classes.names)
         return lambda features: without_detector(features @ weights, len(classes.base))
+
+
+class CLIP(ZeroShot):
+    """The paper's CLIP row: one template for every dataset."""
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: MethodOptions) -> Self:
+        return cls((PLAIN_TEMPLATE,))
+
+
+class ZeroshotCLIP(ZeroShot):
+    """The dataset's own template, as in CoOp's repository."""
+
+    uses_template = True
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: MethodOptions) -> Self:
+        return cls((data.template,))
+
+
+class PromptEnsemble(ZeroShot):
+    @classmethod
+    def fit(cls, data: TrainingData, options: MethodOptions) -> Self:
+        return cls(SEVEN_TEMPLATES)

@@ -1,58 +1,62 @@
-"""A host's own trainer, trained on our base classes and scored on all of them."""
+"""A checkout's own trainer, trained on our base classes and scored on all of them."""
 
 import dataclasses
-import math
+import functools
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from dassl.config import get_cfg_default
-from dassl.data import data_manager
-from dassl.engine import build_trainer
+from dassl.engine import TRAINER_REGISTRY
 from dassl.utils import set_random_seed
 from torch import Tensor
 
+from decoop.backbone.devices import describe_device
+from decoop.config.config import Config
+from decoop.config.keys import WRAPPERS, Affects, keys_of
+from decoop.config.reading import Flat, flatten, literal
 from decoop.datasets.base import DatasetView
-from decoop.datasets.task import Source, Task
+from decoop.datasets.task import labels_named
 from decoop.errors import DecoopError
-from decoop.runs import keys
-from decoop.runs.coop_checkpoint import logged_origin
-from decoop.runs.dassl_files import CLASS_BUFFERS, find_checkpoint, logged_config, read_state, which_checkpoint
-from decoop.runs.origin import Origin
-
-RECIPE_KEYS = ("OPTIM.", "INPUT.", "DATALOADER.TRAIN_X.", "TRAINER.")
-OUR_SECTIONS = ("TRAINER.NAME", "TRAINER.DEPT.", "TRAINER.OPT.", "TRAINER.DECOOP.", "TRAINER.SOFTDEPT.")
+from decoop.evaluation.records import read_run
+from decoop.methods.base import Prediction, without_detector
+from decoop.methods.scoring import in_batches
+from decoop.runs import dassl_files
+from decoop.runs.experiment import Experiment
+from decoop.runs.loading import recorded
+from decoop.runs.run_folder import HOST_MODEL
 
 
 class DasslTrainer:
-    def __init__(self, cfg: Any, name: str) -> None:
-        self.name = name
+    """Once it is trained or loaded, it is its own `Predictor`."""
+
+    def __init__(self, host: Any, name: str) -> None:
+        self.host, self.name = host, name
         fixed = {"TEST.NO_TEST": True, "TEST.SPLIT": "test", "TEST.EVALUATOR": "Classification"}
-        self.cfg = changed(cfg, fixed | {"TRAINER.NAME": name})
-        self.folder: Path | None = None  # of the trained model
-        self.epoch: int | None = None
-        self.logged: keys.Flat = {}
-        if cfg.TEST.FINAL_MODEL != "last_step":
-            raise DecoopError(
-                "TEST.FINAL_MODEL must be last_step. Train the host's trainer by itself, and give --model-dir."
-            )
-        if keys.flatten(cfg).get(f"TRAINER.{name.upper()}.CSC"):
-            raise DecoopError(
-                f"TRAINER.{name.upper()}.CSC must be False: a context for each base class has none to give a new class."
-            )
+        self.cfg = changed(host.cfg, fixed | {"TRAINER.NAME": name})
+        self.folder, self.epoch = Path(), None  # of the trained model
+        self.logged: Flat = {}
+        if self.cfg.TEST.FINAL_MODEL != "last_step":
+            raise DecoopError(f"TEST.FINAL_MODEL must be last_step. Train {name} by itself, and give --model-dir.")
+        if flatten(self.cfg).get(key := f"TRAINER.{name.upper()}.CSC"):
+            raise DecoopError(f"{key} must be False: a context for each base class has none to give a new class.")
 
-    def settings(self) -> keys.Flat:
+    def settings(self) -> Flat:
         """Its recipe, as far as it is not Dassl's default. A loaded model's own log comes first."""
-        flat, defaults = keys.flatten(self.cfg), keys.flatten(get_cfg_default())
+        flat, defaults = flatten(self.cfg), flatten(get_cfg_default())
         recipe = {key: self.logged.get(key, value) for key, value in flat.items() if _is_recipe(key)}
-        return {key: value for key, value in recipe.items() if value != defaults.get(key)}
+        changes = {key: value for key, value in recipe.items() if value != defaults.get(key)}
+        return changes | {WRAPPERS[self.host.config.trainers[0]]: self.name}
 
-    def train(self, task: Task, seed: int, folder: Path) -> None:
+    def device(self) -> str:
+        return describe_device(torch.device("cuda" if self.cfg.USE_CUDA and torch.cuda.is_available() else "cpu"))
+
+    def train(self, experiment: Experiment, folder: Path) -> "DasslTrainer":
         if not folder.exists():
-            # The host's checkpoints can be left half written, so they get their final place only at the end.
-            scratch = folder.with_name(f"{folder.name}.part")
+            # The checkout's checkpoints can be left half written, so they get their final place only at the end.
+            task, seed, scratch = experiment.task, experiment.cfg.SEED, folder.with_name(f"{folder.name}.part")
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             set_random_seed(seed)
@@ -62,76 +66,96 @@ class DasslTrainer:
                 trainer.train()
             scratch.rename(folder)
         self.folder = folder
+        return self
 
-    def load(self, folder: Path, epoch: int | None, source: Source) -> Origin:
-        """Finds out which of the dataset's classes the model was trained on."""
-        self.folder, self.epoch, self.logged = folder, epoch, logged_config(folder)
+    def load(self, cfg: Config, path: Path, epoch: int | None) -> tuple[Experiment, "DasslTrainer"]:
+        """`path` is a run of the checkout's own, or one of ours that wrapped this trainer."""
+        run = read_run(path)
+        self.folder, self.epoch = path / HOST_MODEL if run else path, epoch  # type: ignore[assignment]
+        self.logged = dassl_files.logged_config(self.folder)
         self._check_log()
-        names, test = list(source.dataset.classnames), source.dataset.test
-        trainer = self._build(DatasetView(names, test, test), {})
-        data = {key: value for key, value in self.logged.items() if key in ("DATASET.NUM_SHOTS", "MODEL.BACKBONE.NAME")}
+        dataset, provenance = self.host.dataset(cfg), dassl_files.logged_provenance(self.logged)
+        trainer = self._build(DatasetView(dataset.classnames, dataset.test, dataset.test), {})
+        settings: Flat = {
+            key: self.logged[key] for key in ("DATASET.NUM_SHOTS", "MODEL.BACKBONE.NAME") if key in self.logged
+        }
         for name in trainer.get_model_names():
-            data |= which_checkpoint(find_checkpoint(folder / name, epoch), keys.flatten(self.cfg) | self.logged)
-        origin = logged_origin(folder, self.name, data, self.logged)
-        for name, state in self._checked_states(trainer).items():
-            if key := _suffix_key(state):  # each row spells a class name
-                fresh = _rows(trainer._models[name].state_dict()[key])
-                free = dict(enumerate(fresh))
-                labels = [label for row in _rows(state[key]) if (label := _take(free, row)) is not None]
-                if not labels and origin.dataset in (None, source.title):
-                    raise DecoopError(
-                        f"{folder} was trained on none of {source.title}'s classes, or on another backbone."
-                    )
-                return dataclasses.replace(origin, base_labels=labels)
-        is_home = origin.dataset in (None, source.title)
-        return dataclasses.replace(
-            origin, base_labels=range(count_trained_classes(folder, epoch, len(names)) * is_home)
-        )
+            settings |= dassl_files.which_checkpoint(self._checkpoint(name), flatten(self.cfg) | self.logged)
+        if run:
+            provenance, keys = recorded(run.record, provenance), keys_of([])
+            trained = (key for key in keys if keys[key].affects in (Affects.TRAINING, Affects.SETUP))
+            settings = {key: run.record["settings"][key] for key in trained if key in run.record["settings"]}
+        labels = self._trained_labels(trainer, is_home=provenance.dataset in (None, dataset.title))
+        experiment = Experiment(cfg.for_model(path, cfg.trainers[1], settings, provenance.seed), self.host)
+        experiment.loaded = dataclasses.replace(provenance, base_labels=labels)
+        return experiment, self
 
-    def log_probs(self, task: Task) -> Tensor:
+    def predict(self, experiment: Experiment) -> Iterator[Prediction]:
+        task = experiment.task
         trainer = self._build(DatasetView(list(task.tested.names), task.test, task.test), {})
-        if trainer.get_model_names():
-            assert self.folder
-            # Its own loader knows which buffers belong to the training classes.
-            last = find_checkpoint(self.folder / trainer.get_model_names()[0], self.epoch).name.rpartition("-")[2]
+        if trainer.get_model_names():  # its own loader knows which buffers belong to the training classes
+            last = self._checkpoint(trainer.get_model_names()[0]).name.rpartition("-")[2]
             trainer.load_model(str(self.folder), epoch=int(last) if last.isdigit() else None)
         trainer.evaluator = collector = _Collector()
         trainer.test()
         if torch.cat(collector.labels).tolist() != [item.label for item in task.test]:
-            raise DecoopError(
-                f"{self.name} did not test the images in order. Use DATALOADER.TEST.SAMPLER SequentialSampler."
-            )
-        return torch.cat(collector.outputs).log_softmax(dim=1)
+            raise DecoopError(f"{self.name} did not test in order. Use DATALOADER.TEST.SAMPLER SequentialSampler.")
+        return in_batches(without_detector(torch.cat(collector.outputs), len(task.tested.base)))
 
-    def _build(self, view: DatasetView, changes: keys.Flat) -> Any:
+    def _build(self, view: DatasetView, changes: Flat) -> Any:
         """On our division of the data, while cfg keeps the dataset's name, by which trainers choose templates."""
-        with mock.patch.object(data_manager, "build_dataset", lambda _: view):
-            return build_trainer(changed(self.cfg, changes))
+
+        class OnOurTask(TRAINER_REGISTRY.get(self.name)):  # type: ignore[misc]
+            def build_data_loader(self) -> None:
+                own: Any = self.cfg  # type: ignore[has-type]
+                self.cfg = changed(own, {"DATASET.NAME": OpenWorldTask.__name__})
+                vars(self.cfg)["view"] = view
+                super().build_data_loader()
+                self.cfg = own
+
+        return OnOurTask(changed(self.cfg, changes))
+
+    def _checkpoint(self, model_name: str) -> Path:
+        return dassl_files.find_checkpoint(self.folder / model_name, self.epoch)
 
     def _check_log(self) -> None:
-        flat = keys.flatten(self.cfg)
+        flat = flatten(self.cfg)
         if self.logged.get("TRAINER.NAME", self.name) != self.name:
             raise DecoopError(f"{self.folder} holds a model of {self.logged['TRAINER.NAME']}, not of {self.name}.")
         for key in sorted(flat.keys() & self.logged.keys()):
             shapes_model = key == "MODEL.BACKBONE.NAME" or (key.startswith("TRAINER.") and _is_recipe(key))
-            if shapes_model and not key.endswith(".PREC") and keys.literal(flat[key]) != self.logged[key]:
+            if shapes_model and not key.endswith(".PREC") and literal(flat[key]) != self.logged[key]:
                 raise DecoopError(f"{key} is {flat[key]!r}, but {self.folder} was trained with {self.logged[key]!r}.")
 
-    def _checked_states(self, trainer: Any) -> dict[str, dict[str, Tensor]]:
-        """Hosts load with strict=False, which would score untrained prompts for another method's checkpoint."""
-        assert self.folder
-        states = {
-            name: read_state(find_checkpoint(self.folder / name, self.epoch)) for name in trainer.get_model_names()
-        }
-        for name, state in states.items():
-            saved, needed = (
-                {key: value.shape for key, value in each.items() if not key.endswith(CLASS_BUFFERS)}
-                for each in (state, trainer._models[name].state_dict())
-            )
-            learned = {key for key, parameter in trainer._models[name].named_parameters() if parameter.requires_grad}
-            if saved.keys() - needed.keys() or any(saved.get(key) != needed[key] for key in learned):
-                raise DecoopError(f"{self.folder / name} does not fit {self.name} with this config.")
-        return states
+    def _trained_labels(self, trainer: Any, is_home: bool) -> list[int]:
+        """Which of the classes that `trainer` was built on are those that the checkpoint was trained on."""
+        states = [(self._checked_state(name, trainer._models[name]), name) for name in trainer.get_model_names()]
+        for state, name in states:
+            if saved := dassl_files.spelled_classes(state):
+                labels = list(labels_named(saved, dassl_files.spelled_classes(trainer._models[name].state_dict())))
+                if is_home and not labels:
+                    raise DecoopError(f"{self.folder} was trained on none of these classes, or on another backbone.")
+                return labels
+        return list(range(dassl_files.count_trained_classes(self.folder, self.epoch, trainer.num_classes) * is_home))
+
+    def _checked_state(self, name: str, model: torch.nn.Module) -> dict[str, Tensor]:
+        """Checkouts load with strict=False, which would score untrained prompts for another method's checkpoint."""
+        state = dassl_files.read_state(self._checkpoint(name))
+        saved, needed = (
+            {key: value.shape for key, value in each.items() if not key.endswith(dassl_files.CLASS_BUFFERS)}
+            for each in (state, model.state_dict())
+        )
+        learned = {key for key, parameter in model.named_parameters() if parameter.requires_grad}
+        if saved.keys() - needed.keys() or any(saved.get(key) != needed[key] for key in learned):
+            raise DecoopError(f"{self.folder / name} does not fit {self.name} with this config.")
+        return state
+
+
+class OpenWorldTask:
+    """The registered dataset through which a trainer gets our division of the data."""
+
+    def __new__(cls, cfg: Any) -> Any:
+        return vars(cfg)["view"]
 
 
 class _Collector:
@@ -149,46 +173,14 @@ class _Collector:
         return {"images": sum(map(len, self.labels))}
 
 
-def changed(cfg: Any, changes: keys.Flat) -> Any:
+def changed(cfg: Any, changes: Flat) -> Any:
     copy = cfg.clone()
-    copy.defrost()
     for key, value in changes.items():
         *path, last = key.split(".")
-        node = copy
-        for name in path:
-            node = node[name]
-        node[last] = value
-    copy.freeze()
+        functools.reduce(getattr, path, copy)[last] = value  # as an item, which a frozen config allows
     return copy
 
 
-def count_trained_classes(run: Path, epoch: int | None, num_classes: int) -> int:
-    """From the names that a checkpoint spells, or else from the run's log."""
-    for folder in sorted({path.parent for path in run.glob("*/model*.pth.tar*")}):
-        if key := _suffix_key(state := read_state(find_checkpoint(folder, epoch))):
-            return len(state[key])
-    group = logged_config(run).get("DATASET.SUBSAMPLE_CLASSES")
-    if group not in ("all", "base"):
-        raise DecoopError(f"Neither a checkpoint nor log.txt in {run} shows that it was trained on the base classes.")
-    return num_classes if group == "all" else math.ceil(num_classes / 2)
-
-
 def _is_recipe(key: str) -> bool:
-    return key.startswith(RECIPE_KEYS) and not key.startswith(OUR_SECTIONS)
-
-
-def _suffix_key(state: dict[str, Tensor]) -> str | None:
-    return next((key for key in state if key.endswith("token_suffix")), None)
-
-
-def _rows(buffer: Tensor) -> list[bytes]:
-    """Comparable whether the model ran in half or full precision."""
-    return [row.tobytes() for row in buffer.half().cpu().numpy()]
-
-
-def _take(free: dict[int, bytes], row: bytes) -> int | None:
-    """The first label with that row, once."""
-    label = next((label for label, other in free.items() if other == row), None)
-    if label is not None:
-        del free[label]
-    return label
+    is_ours = key.startswith(("TRAINER.NAME", "TRAINER.DEPT.", "TRAINER.OPT.", "TRAINER.DECOOP.", "TRAINER.SOFTDEPT."))
+    return key.startswith(("OPTIM.", "INPUT.", "DATALOADER.TRAIN_X.", "TRAINER.")) and not is_ours

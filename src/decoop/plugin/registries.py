@@ -1,7 +1,9 @@
 """Filling Dassl's three registries and its config."""
 
 import copy
+import itertools
 import logging
+import sys
 from typing import Any
 
 from dassl.config import defaults
@@ -9,42 +11,58 @@ from dassl.data.datasets import DATASET_REGISTRY
 from dassl.engine import TRAINER_REGISTRY
 from dassl.evaluation import EVALUATOR_REGISTRY
 
+from decoop.config.keys import WRAPPERS, keys_of
 from decoop.console import Console, log
-from decoop.datasets import DATASETS
-from decoop.evaluation.evaluator import OPT
-from decoop.plugin.host import DasslHost
-from decoop.runs import hosting, keys
-from decoop.trainers import PREFIX, TRAINERS, trainer_class
+from decoop.datasets import dataset_class, dataset_names
+from decoop.datasets.base import PREFIX
+from decoop.methods import method_class, method_names
+from decoop.outside import names_a_class
+from decoop.plugin.choices import watch_assignments
+from decoop.plugin.evaluator import OPT
+from decoop.plugin.host import RegisteredTrainer
+from decoop.plugin.host_trainer import OpenWorldTask
 
 CONSOLE = Console("stdout")
+UNPREFIXED = ("DeCoOp", "DePt", "OPT", "SoftDePt")  # a checkout may go on to register any other plain name
 
 
 def register_all(cfg: Any) -> None:
-    for registry, classes in (
-        (TRAINER_REGISTRY, map(trainer_class, TRAINERS)),
-        (DATASET_REGISTRY, DATASETS.values()),
-        (EVALUATOR_REGISTRY, [OPT]),
-    ):
-        for kind in classes:
-            _register(registry, kind)
+    # The checkout looks the user's module:Class up in the registry too, so it stands there under that very name.
+    flags = ("--trainer", *WRAPPERS.values())
+    typed = [word for flag, word in itertools.pairwise(sys.argv) if flag in flags and names_a_class(word)]
+    imported = {name: method_class(name).__name__ for name in typed}
+    for name, method in (imported | {name: method_class(name).__name__ for name in method_names()}).items():
+        taken = name in TRAINER_REGISTRY.registered_names() and not _is_ours(TRAINER_REGISTRY.get(name))
+        plain = name in typed or (name in UNPREFIXED and not taken)
+        _register(
+            TRAINER_REGISTRY, type(name if plain else PREFIX + method, (RegisteredTrainer,), {"method_name": method})
+        )
+    for dataset in map(dataset_class, dataset_names()):
+        name = PREFIX + dataset.__name__.removeprefix(PREFIX)
+        _register(
+            DATASET_REGISTRY, dataset if name == dataset.__name__ else type(name, (dataset,), {"name": dataset.name})
+        )
+    _register(DATASET_REGISTRY, OpenWorldTask)
+    _register(EVALUATOR_REGISTRY, OPT)
     for node in (defaults._C, *([] if cfg is None else [cfg])):
         _add_keys(node)
-    hosting.current.host_class = DasslHost
+    watch_assignments()
     logging.disable(logging.NOTSET)  # importing Dassl silences every logger in the process
     log.addHandler(CONSOLE)
 
 
-def _register(registry: Any, kind: type) -> None:
-    name, taken = kind.__name__, registry.registered_names()
-    if name not in taken:
+def _is_ours(trainer: type) -> bool:
+    return issubclass(trainer, RegisteredTrainer)
+
+
+def _register(registry: Any, kind: Any) -> None:
+    if kind.__name__ not in registry.registered_names():
         registry.register(kind)
-    elif registry.get(name) is not kind and PREFIX + name not in taken:  # the host has one of that name
-        registry.register(type(PREFIX + name, (kind,), {}))
 
 
 def _add_keys(cfg: Any) -> None:
-    # In a host, CoOp is the host's own.
-    for key, value in (keys.schema() | {"TRAINER.DEPT.TUNED": f"{PREFIX}CoOp"}).items():
+    values = {name: key.default for name, key in keys_of(method_names()).items()}
+    for key, value in (values | {"TRAINER.DEPT.TUNED": f"{PREFIX}CoOp"}).items():  # CoOp is the checkout's own
         *path, last = key.split(".")
         node = cfg
         for name in path:

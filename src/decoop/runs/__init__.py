@@ -1,1 +1,1 @@
-"""From a config to a run folder: keys, checkpoints, model files and sweeps."""
+"""One run, its folder, sweeps of many, and where those execute."""

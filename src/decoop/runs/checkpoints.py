@@ -1,13 +1,13 @@
 """Progress bars, log lines and checkpoints for a training stage."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
-from decoop.console import log, progress
+from decoop.console import log
 from decoop.files import write_atomically
 from decoop.methods.training import Monitor, State
 
@@ -15,12 +15,7 @@ SECONDS_PER_CHECKPOINT = 10  # the most work that a kill can cost, beyond one st
 LOG_LINES_PER_STAGE = 10
 
 
-class ProgressBars(Monitor):
-    def steps(self, stage: str, steps: range, snapshot: Callable[[int], State]) -> Iterable[int]:
-        return progress(f"Training the {stage}", steps, initial=steps.start, total=steps.stop)
-
-
-class Checkpoints(ProgressBars):
+class Checkpoints(Monitor):
     """Files are named by `identity`, so that a run never continues from other data or settings."""
 
     def __init__(self, folder: Path, identity: str, resume_from: Path | None = None) -> None:

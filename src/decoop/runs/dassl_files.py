@@ -1,5 +1,6 @@
 """Reading what a Dassl run leaves behind, without Dassl and without running any code from it."""
 
+import math
 import pickle
 import re
 from collections import Counter
@@ -7,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 import yaml
 from torch import Tensor, optim
 
+from decoop.config.reading import Flat, flatten, literal
+from decoop.datasets import find_dataset
 from decoop.errors import DecoopError
-from decoop.runs import keys
+from decoop.provenance import Provenance
 
 
 def _plain_dict(*_: object) -> dict:
@@ -39,7 +43,7 @@ def find_checkpoint(folder: Path, epoch: int | None) -> Path:
     return found[str(epochs[-1] if epoch is None else epoch)]
 
 
-def which_checkpoint(path: Path, config: keys.Flat) -> keys.Flat:
+def which_checkpoint(path: Path, config: Flat) -> Flat:
     """A setting that keeps any but the last epoch's results apart."""
     return {} if path.name == f"model.pth.tar-{config.get('OPTIM.MAX_EPOCH')}" else {"CHECKPOINT": path.name}
 
@@ -57,7 +61,7 @@ def read_state(path: Path) -> dict[str, Tensor]:
         raise DecoopError(f"{path} is damaged, or is not a Dassl checkpoint ({error!r:.200}).") from error
 
 
-def logged_config(run: Path) -> keys.Flat:
+def logged_config(run: Path) -> Flat:
     """The config that CoOp's train.py prints into log.txt, or nothing. A checkpoint itself has none."""
     path = run / "log.txt"
     text = path.read_text(errors="replace") if path.is_file() else ""
@@ -68,4 +72,32 @@ def logged_config(run: Path) -> keys.Flat:
     quoted = re.sub(
         r"(?m)^( *\w+): (.*)$", lambda line: f"{line[1]}: '{line[2].replace(chr(39), chr(39) * 2)}'", dump[1]
     )
-    return {key: keys.literal(value) for key, value in keys.flatten(yaml.safe_load(quoted)).items()}
+    return {key: literal(value) for key, value in flatten(yaml.safe_load(quoted)).items()}
+
+
+def logged_provenance(logged: Flat) -> Provenance:
+    seed, dataset = logged.get("SEED", -1), logged.get("DATASET.NAME")
+    known = find_dataset(str(dataset))
+    return Provenance(seed if seed >= 0 else None, known.name if known else dataset)
+
+
+def host_title(trainer: str) -> str:
+    """How tables call a checkout's own trainer."""
+    return f"host's {trainer}"
+
+
+def spelled_classes(state: dict[str, Tensor]) -> list[str]:
+    """A digest of the word vectors of each class name in a state, in half or full precision. It may have none."""
+    suffixes = next((value for key, value in state.items() if key.endswith("token_suffix")), torch.empty(0))
+    return [xxhash.xxh3_64_hexdigest(row.tobytes()) for row in suffixes.half().cpu().numpy()]
+
+
+def count_trained_classes(run: Path, epoch: int | None, num_classes: int) -> int:
+    """From the names that a checkpoint spells, or else from the run's log."""
+    for folder in sorted({path.parent for path in run.glob("*/model*.pth.tar*")}):
+        if classes := spelled_classes(read_state(find_checkpoint(folder, epoch))):
+            return len(classes)
+    group = logged_config(run).get("DATASET.SUBSAMPLE_CLASSES")
+    if group not in ("all", "base"):
+        raise DecoopError(f"Neither a checkpoint nor log.txt in {run} shows that it was trained on the base classes.")
+    return num_classes if group == "all" else math.ceil(num_classes / 2)

@@ -1,148 +1,154 @@
-"""What a run works on: its config, data and backbone, each opened when it is first needed."""
+"""What a run works on: its data and its backbone, each opened when it is first needed."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from decoop.backbone import names as backbone_names
 from decoop.backbone.clip import Backbone
 from decoop.backbone.encoding import ImageEncoder
-from decoop.datasets.base import Datum, choose_base
+from decoop.config.backbone import open_backbone
+from decoop.config.config import Config
+from decoop.console import log
+from decoop.datasets.base import Dataset
 from decoop.datasets.embeddings import OpenWorldEmbeddings
-from decoop.datasets.task import Source, Task, labels_named
+from decoop.datasets.sampling import by_class
+from decoop.datasets.task import Datum, Task, choose_base
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
-from decoop.methods.base import Classes, Shots
+from decoop.files import digest
+from decoop.inputs.images import JPEG_LIBRARY
+from decoop.methods.training import Shots
 from decoop.names import listing
-from decoop.runs import keys
-from decoop.runs.config import Config
-from decoop.runs.hosting import Host
-from decoop.runs.lesson import Lesson, open_backbone
-from decoop.runs.origin import Origin
+from decoop.provenance import Provenance, image_digests
+from decoop.runs.host import Host
 
 
 class Experiment:
-    def __init__(self, cfg: Config, host: Host, origin: Origin | None = None) -> None:
-        self.cfg, self.host, self.origin = cfg, host, origin
-        self.trained: Sequence[str] = ()  # a loaded model's base classes
+    def __init__(self, cfg: Config, host: Host) -> None:
+        self.cfg, self.host = cfg, host
+        self.loaded: Provenance | None = None  # of a model that exists, with its base labels in this dataset
 
     @cached_property
-    def source(self) -> Source:
-        return Source.of(self.host.dataset(self.cfg), self.cfg.DATASET)
+    def dataset(self) -> Dataset:
+        return self.host.dataset(self.cfg)
 
     @cached_property
     def task(self) -> Task:
-        task = Task.of(self.source, self.cfg.DATASET, self.cfg.SEED, self._trained_labels() if self.origin else None)
-        shots = self.origin.shots.get("images", []) if self.origin else self.source.names_of(task.shots)
-        if self.is_home and (leaked := sorted(set(shots).intersection(self.source.names_of(task.test)))):
-            raise DecoopError(
-                f"These training images are also test images: {listing(leaked)}. Mend the split; in a CoOp "
-                "checkout, delete the dataset's split_fewshot folder too."
-            )
-        return task
+        dataset, trained = self.dataset, self.loaded.base_labels if self.loaded else None
+        typed = {"DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES"} & self.cfg.typed.keys()
+        if (
+            typed
+            and self.loaded
+            and choose_base(self.cfg.DATASET, dataset.classnames, dataset.base) != sorted(trained or ())
+        ):
+            raise DecoopError(f"The model was trained on other classes than {listing(sorted(typed))} chooses.")
+        return Task.of(dataset, self.cfg, dataset.base, trained)
 
     @property
-    def is_home(self) -> bool:
-        """Whether this is the dataset that the model is, or was, trained on."""
-        return self.origin is None or self.origin.dataset in (None, self.source.title)
-
-    @property
-    def embeddings(self) -> OpenWorldEmbeddings | None:
-        return self.source.dataset if isinstance(self.source.dataset, OpenWorldEmbeddings) else None
+    def trained_elsewhere(self) -> str | None:
+        """The dataset that a loaded model was trained on, unless it is this one."""
+        return self.loaded.dataset if self.loaded and self.loaded.dataset != self.dataset.title else None
 
     @cached_property
     def backbone_name(self) -> str:
         asked = self.cfg.MODEL.BACKBONE.NAME
-        if not self.embeddings:
+        if not isinstance(self.dataset, OpenWorldEmbeddings):
             return asked
-        own = self.embeddings.file.backbone
-        if "MODEL.BACKBONE.NAME" not in self.cfg.request.said:
+        own = self.dataset.file.backbone
+        if "MODEL.BACKBONE.NAME" not in self.cfg.given:
             return own
         if not backbone_names.may_be_same(asked, own):
-            raise DecoopError(f"{self.source.root} holds embeddings of {own}, but the backbone is {asked}.")
+            raise DecoopError(f"{self.dataset.root} holds embeddings of {own}, but the backbone is {asked}.")
         return asked
 
     @cached_property
     def clip(self) -> Backbone:
-        clip = open_backbone(self.cfg, self.backbone_name)
-        if self.embeddings and (size := self.embeddings.file.test_features.shape[1]) != clip.dim:
-            raise DecoopError(f"{self.source.root} holds features of size {size}, but {clip.name} gives {clip.dim}.")
+        clip, dataset = open_backbone(self.cfg, self.backbone_name), self.dataset
+        if isinstance(dataset, OpenWorldEmbeddings) and (size := dataset.file.test_features.shape[1]) != clip.dim:
+            raise DecoopError(f"{dataset.root} holds features of size {size}, but {clip.name} gives {clip.dim}.")
         return clip
 
-    @property
-    def lesson(self) -> Lesson:
-        return Lesson(self.cfg, self.clip, self.task.classes, self.source.template)
+    def inputs(self, items: Sequence[Datum]) -> list[str] | np.ndarray:
+        """Their paths, or their embeddings."""
+        if items and isinstance(self.dataset, OpenWorldEmbeddings):
+            return self.dataset.features(items)
+        return [item.impath for item in items]
 
     def encode(self, items: Sequence[Datum]) -> Tensor:
-        if self.embeddings:
-            return torch.from_numpy(self.embeddings.features(items))
-        return ImageEncoder(self.clip, self.source.as_displayed)([item.impath for item in items])
+        if isinstance(inputs := self.inputs(items), np.ndarray):
+            return torch.from_numpy(inputs)
+        return ImageEncoder(self.clip, self.dataset.as_displayed)(inputs)
 
     @cached_property
     def test_features(self) -> Tensor:
         return self.encode(self.task.test)
 
-    def encode_shots(self, with_shots: bool = True) -> Shots:
+    @property
+    def shots(self) -> list[Datum]:
+        return self.task.shots if self.host.tuned or self.cfg.method.uses_shots else []
+
+    def encode_shots(self) -> Shots:
         """With the test images, so that one error lists every unreadable image before any training."""
         # Sorted, so that a host that lists the same shots in another order trains the same model.
-        items = sorted(self.task.shots if with_shots else [], key=lambda item: (item.label, item.impath))
+        items, device = sorted(self.shots, key=lambda item: (item.label, item.impath)), self.clip.device
         features, self.test_features = self.encode([*items, *self.task.test]).tensor_split([len(items)])
-        images = None if self.embeddings else [item.impath for item in items]
-        augmented = self.lesson.augmentation(images, self.source.as_displayed)
-        labels = torch.tensor([item.label for item in items], device=self.clip.device)
-        return Shots(features.to(self.clip.device), labels, augmented)
+        labels = torch.tensor([item.label for item in items], dtype=torch.long, device=device)
+        images = inputs if isinstance(inputs := self.inputs(items), list) else None
+        return Shots(features.to(device), labels, images, self.dataset.as_displayed)
 
-    def tested_as_trained(self) -> Classes:
-        """The tested classes, with the base ones spelled as a loaded model knows them."""
-        tested = self.task.tested
-        if not (self.trained and tested.base):
-            return tested
-        return Classes(tuple(labels_named(self.trained, self.source.dataset.classnames).values()), tested.new)
+    @cached_property
+    def provenance(self) -> Provenance:
+        if self.loaded:
+            return self.loaded
+        task, dataset = self.task, self.dataset
+        if not self.shots:
+            return Provenance(self.cfg.SEED, dataset.title, task.base_labels)
+        names, content = dataset.names_of(task.shots), self._content(task.shots)
+        shots = {"images": names, "counts": task.shot_counts(), "content": content}
+        digests = torch.from_numpy(image_digests(self.inputs(task.shots)))
+        return Provenance(self.cfg.SEED, dataset.title, task.base_labels, shots, self._pool(), digests)
 
-    def settings(self) -> keys.Flat:
-        settings = self.cfg.settings() | {"MODEL.BACKBONE.NAME": self.backbone_name}
-        if not self.origin:
-            return settings
-        # Our defaults say nothing of how another program trained its checkpoint.
-        known = (*self.cfg.request.said, "DATASET.BASE_", "DATASET.SUB", "MODEL.", "TRAINER.DEPT.")
-        settings = {key: value for key, value in settings.items() if key.startswith(known)}
-        settings |= {key: value for key, value in self.origin.settings.items() if key not in keys.schema()}
-        return settings if self.is_home else settings | {"TRAINED_ON": self.origin.dataset}
-
-    def describe(self, uses_shots: bool) -> Record:
-        task, source = self.task, self.source
-        if self.origin:
-            shots = self.origin.shots
-        else:
-            shots = {"images": source.names_of(task.shots), "counts": task.shot_counts()} if uses_shots else {}
+    def describe(self) -> Record:
+        """The part of a run's record that is about its data."""
+        task, dataset, group = self.task, self.dataset, self.cfg.DATASET.SUBSAMPLE_CLASSES
+        mixed = "cross-dataset" if self.trained_elsewhere else "OPT" if task.classes.new else "closed-world"
+        decoder = None if isinstance(dataset, OpenWorldEmbeddings) else JPEG_LIBRARY
         return {
-            "dataset": source.title,
-            "data": source.identity,
+            "dataset": dataset.title,
+            "data": dataset.identity_of(dataset.test),
+            "content": digest([self._content(dataset.test), decoder]),
             "seed": self.cfg.SEED,
-            "protocol": self._protocol(),
+            "protocol": mixed if group == "all" else group,
             "test_images": len(task.test),
             "base_labels": task.base_labels,
-            "shots": shots,
-        }
+            "shots": self.provenance.shots,
+        } | ({"pool": self.provenance.pool} if self.provenance.pool and not self.trained_elsewhere else {})
 
-    def _protocol(self) -> str:
-        if (group := self.cfg.DATASET.SUBSAMPLE_CLASSES) != "all":
-            return group
-        if not self.is_home:
-            return "cross-dataset"
-        return "OPT" if self.task.classes.new else "closed-world"
+    def check_for_leaks(self) -> None:
+        """Published benchmarks hold a few copies across their splits, and their results are quoted with those."""
+        test, trained = self.task.test, self.provenance
+        names = np.array(self.dataset.names_of(test))
+        same_files = np.isin(names, [] if self.trained_elsewhere else trained.shots.get("images", []))
+        if not (leaked := names[same_files | trained.trained_on(image_digests(self.inputs(test)))].tolist()):
+            return
+        problem = f"These training images are also test images: {listing(leaked)}."
+        is_mostly_leaked = 2 * len(leaked) > len(() if trained.digests is None else trained.digests)
+        if same_files.any() or is_mostly_leaked or self.dataset.is_users_own:
+            raise DecoopError(f"{problem} Mend the split; in a CoOp checkout, delete its split_fewshot folder too.")
+        log.warning(f"{problem} They are copies under other names, and count in the result.")
 
-    def _trained_labels(self) -> list[int]:
-        """Base is what the loaded model was trained on, whatever the keys would choose."""
-        assert self.origin
-        names, labels = self.source.dataset.classnames, list(self.origin.base_labels)
-        if self.trained and [names[label] for label in labels if label < len(names)] != list(self.trained):
-            labels = list(labels_named(self.trained, names))
-        typed = {"DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES"} & self.cfg.request.typed.keys()
-        if typed and choose_base(self.cfg.DATASET, names, self.source.base) != sorted(labels):
-            raise DecoopError(
-                f"{self.origin.path} was trained on other classes than {listing(sorted(typed))} chooses. Drop that."
-            )
-        return labels
+    def _content(self, items: Sequence[Datum]) -> str:
+        """Of the images' bytes with their labels, in any order and under any names."""
+        labels = (item.label for item in items)
+        return digest(sorted(zip(image_digests(self.inputs(items)).tolist(), labels, strict=True)))
+
+    def _pool(self) -> str | None:
+        """Of what the shots are drawn from: every name, but the bytes of one image a class, as ImageNet is large."""
+        if not (pool := self.dataset.pool(self.task.base_labels)):
+            return None
+        samples = [pool[rows[0]] for rows in by_class(item.label for item in pool).values()]
+        return digest([self.dataset.identity_of(pool), self._content(samples)])

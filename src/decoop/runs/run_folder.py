@@ -21,12 +21,20 @@ from decoop.inputs.images import JPEG_LIBRARY
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files
 PACKAGES = ("decoop", "torch", "torchvision", "open_clip_torch", "numpy", "pillow")
+DATA_CHANGES = {
+    "data": "the classes or the test images have changed",
+    "content": "the test images' content or their decoder has changed",
+    "base_labels": "the base classes have changed",
+    "shots": "the training images have changed",
+    "model": "it scored another model",
+}
 
 
 class RunFolder:
-    def __init__(self, path: Path, record: Record) -> None:
-        """`record` says what the run is."""
-        self.path, self.record = path, {"decoop_format": records.FORMAT} | record
+    def __init__(self, path: Path, record: Record, any_precision: bool) -> None:
+        """`record` says what the run is. With `any_precision`, a run that finished on another device counts."""
+        self.path, self.any_precision = path, any_precision
+        self.record: Record = {"decoop_format": records.FORMAT} | record
         self.seconds: dict[str, float] = {}
 
     @contextlib.contextmanager
@@ -45,8 +53,19 @@ class RunFolder:
                 self.check_same(earlier, "Choose another output folder, or delete that one.")
             yield earlier.record if earlier and earlier.finished else None
 
+    def differences(self, other: records.Run) -> list[str]:
+        old, new = other.record, self.record
+        before, after = (
+            {key: run[key] for key in ("method", "dataset", "seed")} | run["settings"] for run in (old, new)
+        )
+        free = {"PRECISION"} if self.any_precision and other.finished else set()
+        if changed := [key for key in before | after if before.get(key) != after.get(key) and key not in free]:
+            # The data then differs too, as a rule, and that would only distract.
+            return [f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed[:6]]
+        return [change for key, change in DATA_CHANGES.items() if _differ(old.get(key), new.get(key))]
+
     def check_same(self, other: records.Run, advice: str) -> None:
-        if changes := differences(other.record, self.record):
+        if changes := self.differences(other):
             raise DecoopError(f"{other.folder} holds a run with other settings: {'; '.join(changes)}. {advice}")
 
     @contextlib.contextmanager
@@ -74,13 +93,11 @@ class RunFolder:
         return any((self.path / name).exists() for name in (CHECKPOINTS, HOST_MODEL, records.MODEL_FILE))
 
 
-def differences(old: Record, new: Record) -> list[str]:
-    before, after = ({key: run[key] for key in ("method", "dataset", "seed")} | run["settings"] for run in (old, new))
-    changed = [key for key in before | after if before.get(key) != after.get(key)]
-    if changed:  # the data then differs too, as a rule, and that would only distract
-        return [f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed[:6]]
-    data = {"data": "the classes or the test images", "base_labels": "the base classes", "shots": "the training images"}
-    return [f"{what} have changed" for key, what in data.items() if old[key] != new[key]]
+def _differ(old: object, new: object) -> bool:
+    """What only one of two records says is no difference: earlier versions recorded less."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(old[key] != new[key] for key in old.keys() & new.keys())
+    return None not in (old, new) and old != new
 
 
 def slug(text: str) -> str:

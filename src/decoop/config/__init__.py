@@ -1,0 +1,1 @@
+"""Config keys: reading them, checking them, and what they mean for a method."""

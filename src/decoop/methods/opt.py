@@ -1,0 +1,8 @@
+"""OPT is no method of its own: it scores another's model on base and new classes together."""
+
+from decoop.methods.base import Method, MethodOptions
+
+
+class OPT(Method):
+    class Options(MethodOptions):
+        tuned: str = ""  # the model's trainer; a loaded model of ours says that itself

@@ -1,0 +1,182 @@
+"""One method on one dataset with one seed: from its config to a finished run folder."""
+
+import dataclasses
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from decoop.backbone.devices import describe_device
+from decoop.config.backbone import wanted_precision
+from decoop.config.config import Config
+from decoop.console import log
+from decoop.errors import DecoopError
+from decoop.evaluation import records
+from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
+from decoop.evaluation.records import Record
+from decoop.files import digest
+from decoop.methods.training import TrainingData
+from decoop.model import Model
+from decoop.runs.checkpoints import Checkpoints
+from decoop.runs.experiment import Experiment
+from decoop.runs.host import Host
+from decoop.runs.loading import load_model
+from decoop.runs.predictors import DePtPredictor, ModelPredictor, Predictor
+from decoop.runs.run_folder import CHECKPOINTS, HOST_MODEL, RunFolder, slug
+
+# CoOp's parse_test_res.py waits for the first line, and PromptSRC's for the second.
+END_OF_TRAINING = "Finish training\nFinished training"
+
+
+class Run:
+    def __init__(
+        self, cfg: Config, host: Host | None = None, model_dir: str | Path = "", epoch: int | None = None
+    ) -> None:
+        """It trains a model, unless `model_dir` holds one. A loaded model brings its own settings."""
+        self.host = host = host or Host()
+        self.loaded_from = Path(model_dir).expanduser() if model_dir else None
+        self.model: Model | None = None
+        self.predictor: Predictor | None = None  # without DePt around it
+        if not self.loaded_from:
+            self.experiment = Experiment(cfg, host)
+        elif host.tuned:
+            self.experiment, self.predictor = host.tuned.load(cfg, self.loaded_from, epoch)
+        else:
+            self.experiment, self.model = load_model(cfg, host, self.loaded_from, epoch)
+            self.predictor = ModelPredictor(self.model.tuned)
+        self.cfg = self.experiment.cfg
+
+    def execute(self, with_test: bool = True) -> dict[str, float] | None:
+        """The metrics. A finished run is only shown, and a killed one goes on."""
+        folder = self._run_folder()
+        with folder.locked() as result:
+            if result and not self.loaded_from:
+                log.info(f"{folder.path} is finished already.\n{END_OF_TRAINING}")
+                return log_metrics(result["metrics"])
+            if result and not result["loaded_from"]:  # the run that trained it stays as it is
+                return self._test(folder, save=False)
+            with folder.started(with_log=not self.host.writes_log(folder.path / records.LOG_FILE)):
+                self._introduce()
+                self.experiment.check_for_leaks()
+                if not self.predictor:
+                    self._train(folder)
+                log.info(END_OF_TRAINING)
+                return self._test(folder) if with_test else None
+
+    def is_finished(self) -> bool:
+        run = records.read_run(self.folder)
+        return bool(run and run.finished and not self._run_folder().differences(run))
+
+    def training_data(self) -> TrainingData:
+        """Without shots. Making it checks the config against the dataset and the backbone."""
+        experiment = self.experiment
+        return self.cfg.training_data(experiment.clip, experiment.task.classes, experiment.dataset.template)
+
+    @cached_property
+    def folder(self) -> Path:
+        return Path(self.cfg.OUTPUT_DIR).expanduser() if self.cfg.OUTPUT_DIR else self.folder_under(Path("output"))
+
+    def folder_under(self, root: Path, config_name: str = "") -> Path:
+        experiment, options = self.experiment, self.cfg.DATASET
+        parts = [config_name or Path(experiment.backbone_name.replace("B/", "B").replace("L/", "L")).name.lower()]
+        parts.append(f"{options.NUM_SHOTS if options.NUM_SHOTS > 0 else 'all'}shots")
+        parts += [options.SUBSAMPLE_CLASSES] * (options.SUBSAMPLE_CLASSES != "all")
+        parts += [f"ratio{options.BASE_RATIO}"] * (options.BASE_RATIO >= 0)
+        parts += [f"from_{experiment.trained_elsewhere}"] * bool(experiment.trained_elsewhere)
+        dataset = experiment.dataset.title.removesuffix(" (generated)")
+        return root / slug(dataset) / slug(self.cfg.title()) / slug("_".join(parts)) / f"seed{self.cfg.SEED}"
+
+    @cached_property
+    def record(self) -> Record:
+        """What the run is. Two runs with equal records give the same result."""
+        experiment = self.experiment
+        settings = self.cfg.settings() | {"MODEL.BACKBONE.NAME": experiment.backbone_name}
+        if experiment.trained_elsewhere:
+            settings["TRAINED_ON"] = experiment.trained_elsewhere
+        if self.host.tuned:
+            settings |= self.host.tuned.settings()
+        else:
+            clip = experiment.clip
+            settings |= {"WEIGHTS": clip.fingerprint, "PRECISION": str(clip.dtype).removeprefix("torch.")}
+        record = {"trainer": self.cfg.trainers[0], "method": self.cfg.title(), **experiment.describe()}
+        return record | {"settings": settings} | ({"model": self.model.digest()} if self.model else {})
+
+    def _run_folder(self) -> RunFolder:
+        return RunFolder(self.folder, self.record, any_precision=wanted_precision(self.cfg) == "auto")
+
+    @cached_property
+    def _device(self) -> str:
+        return self.host.tuned.device() if self.host.tuned else describe_device(self.experiment.clip.device)
+
+    def _introduce(self) -> None:
+        record, task, cfg = self.record, self.experiment.task, self.cfg
+        hardware = ", ".join(filter(None, [self._device, record["settings"].get("PRECISION")]))
+        log.info(
+            f"{record['method']} on {record['dataset']}, {self.experiment.backbone_name}, seed {cfg.SEED}, "
+            f"protocol {record['protocol']}: {len(task.classes.base)} base and {len(task.classes.new)} new "
+            f"classes, {len(task.test)} test images. Device: {hardware}. Output: {self.folder}"
+        )
+        if unused := cfg.unused():
+            log.info(f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
+        if departures := cfg.departures():
+            log.info(f"This departs from the method's own recipe: {'; '.join(departures)}.")
+        task.note_twins()
+
+    def _train(self, folder: RunFolder) -> None:
+        experiment, tuned = self.experiment, self.host.tuned
+        if tuned or self.cfg.method.uses_shots:
+            experiment.task.check_shots(self.cfg.DATASET.NUM_SHOTS)
+        if tuned:
+            if "DePt" in self.cfg.trainers:  # so that a fault in the images or the backbone shows before it trains
+                with folder.timed("encode"):
+                    experiment.encode_shots()
+            with folder.timed("train"):
+                self.predictor = tuned.train(experiment, folder.path / HOST_MODEL)
+            return
+        data = self.training_data()
+        with folder.timed("encode"):
+            shots = experiment.encode_shots()
+        identity = digest([folder.record, xxhash.xxh3_64_hexdigest(shots.features.cpu().numpy().tobytes())])
+        monitor = Checkpoints(folder.path / CHECKPOINTS, identity, self._resumed(folder))
+        with folder.timed("train"):
+            data = dataclasses.replace(data, shots=shots, monitor=monitor)
+            self.model = Model.fit(self.cfg, data, experiment.provenance)
+        self.model.save(folder.path / records.MODEL_FILE)
+        self.predictor = ModelPredictor(self.model.tuned)
+
+    def _resumed(self, folder: RunFolder) -> Path | None:
+        if not self.cfg.RESUME:
+            return None
+        if not (earlier := records.read_run(Path(self.cfg.RESUME))):
+            raise DecoopError(f"{self.cfg.RESUME} holds no run of decoop to resume.")
+        folder.check_same(earlier, "It can only be resumed with its own.")
+        return earlier.folder / CHECKPOINTS
+
+    def _test(self, folder: RunFolder, save: bool = True) -> dict[str, float]:
+        task, predictor, cfg = self.experiment.task, self.predictor, self.cfg
+        assert predictor
+        if "DePt" in cfg.trainers:
+            predictor = DePtPredictor(predictor, cfg.TRAINER.DEPT.DETECTOR)
+        labels, parts = np.array([item.label for item in task.test]), []
+        with folder.timed("test"):
+            for log_probs, base_score in predictor.predict(self.experiment):
+                truth, labels = np.split(labels, [len(log_probs)])
+                parts.append(judge(log_probs.numpy(), base_score.numpy(), truth, len(task.tested.base)))
+        outcomes = Outcomes.join(parts)
+        metrics = log_metrics(compute_metrics(outcomes))
+        if save:
+            if self.loaded_from and self.model:
+                self.model.save(folder.path / records.MODEL_FILE)
+            images = self.experiment.dataset.names_of(task.test)
+            records.save_predictions(folder.path, outcomes, images, task.tested.names)
+            extras = {"theorem": predictor.theorem} if isinstance(predictor, DePtPredictor) else {}
+            origin = {"loaded_from": self.loaded_from and str(self.loaded_from), "device": self._device}
+            folder.finish({"metrics": metrics, **extras, **origin, "config": cfg.values})
+        return metrics
+
+
+def log_metrics(metrics: dict[str, float]) -> dict[str, float]:
+    """In the form that CoOp's parse_test_res.py reads."""
+    log.info("\n".join(["=> result", *(f"* {name}: {value:.2f}%" for name, value in metrics.items())]))
+    return metrics
