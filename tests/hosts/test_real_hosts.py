@@ -101,7 +101,7 @@ def test_a_hosts_recipe_is_applied_and_its_departures_are_logged(host, work):
         1,
         flags=["--config-file", f"configs/trainers/{RECIPES['CoOp']}"],
     )
-    assert "OPTIM.MOMENTUM 0.9 (paper: 0.0)" in (work / "recipe/log.txt").read_text()
+    assert "OPTIM.MOMENTUM 0.9 (default: 0.0)" in (work / "recipe/log.txt").read_text()
 
 
 def test_opt_equals_the_hosts_own_base_and_new_runs(trained, work):
