@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # ruff on all code, and mypy and import-linter on the source.
-NEEDS="ruff mypy import-linter"
+EXTRAS="test lint"
 source "$(dirname "$0")/environment.sh"
 cd "$PROJECT"
 "$PYTHON" -m ruff check .

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The test suite. Arguments go to pytest.
-NEEDS="pytest hypothesis build ruff mypy"
+EXTRAS="download slurm test"
 source "$(dirname "$0")/environment.sh"
 cd "$PROJECT"
 "$PYTHON" -P -m pytest "$@"
