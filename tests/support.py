@@ -24,10 +24,10 @@ SHORT = {
 }
 
 
-def write_tiny_clip(folder, seed=0, **text_options):
+def write_tiny_clip(folder, seed=0, dim=32, **text_options):
     """A random CLIP in open_clip's folder format. Its weights come from numpy, so every torch gives the same."""
     config = {
-        "embed_dim": 32,
+        "embed_dim": dim,
         "quick_gelu": True,
         "vision_cfg": {"image_size": 224, "patch_size": 56, "width": 32, "head_width": 16, "layers": 2},
         "text_cfg": {"width": 32, "heads": 2, "layers": 2, **text_options},

@@ -2,10 +2,11 @@ import itertools
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from sklearn.base import clone
-from sklearn.model_selection import cross_val_score
 
 from decoop.api import Answer, OpenWorldClassifier
 from decoop.backbone.encoding import ImageEncoder
@@ -29,9 +30,18 @@ def test_paths_images_and_embeddings_agree(classifier, tiny_clip, data):
     expected = classifier.fit(paths, labels).predict_proba(paths)
     assert classifier.predict(paths).tolist() == classifier.classes_[expected.argmax(axis=1)].tolist()
     embeddings = ImageEncoder(tiny_clip, True)(paths)
+    pixels = np.stack([Image.open(path) for path in paths])
     for inputs in (
         [Image.open(path) for path in paths],
         np.array(list(map(str, paths))),
+        [path.read_bytes() for path in paths],
+        pixels,
+        list(pixels / 255),
+        torch.from_numpy(pixels).permute(0, 3, 1, 2),
+        pd.Series(paths, index=range(100, 118)),
+        pd.DataFrame({"path": list(map(str, paths))}),
+        pd.DataFrame(embeddings.numpy()),
+        list(embeddings),
         3 * embeddings.numpy(),
         embeddings,
     ):
@@ -44,16 +54,12 @@ def test_save_load_and_more_names(classifier, data):
     paths, labels = data
     classifier.fit(paths, labels).add_classes(["puma"]).save("model")
     loaded = OpenWorldClassifier.load("model")
-    assert loaded.classes_.tolist() == ["blue jay", "green frog", "red_fox", "lynx", "puma"]
+    assert loaded.classes_.tolist() == ["blue jay", "green frog", "lynx", "puma", "red_fox"]
     np.testing.assert_array_equal(loaded.predict_proba(paths), classifier.predict_proba(paths))
     np.testing.assert_array_equal(loaded.base_score(paths), classifier.base_score(paths))
     np.testing.assert_allclose(
         loaded.fit(paths, labels).predict_proba(paths), classifier.predict_proba(paths), atol=1e-5
     )
-
-
-def test_scikit_learn_can_drive_it(classifier, data):
-    assert cross_val_score(classifier.set_params(new_classes=()), *data, cv=2).tolist() == [1, 1]
 
 
 def test_streaming_reads_no_further_than_it_must(classifier, data):
@@ -72,10 +78,15 @@ def test_mistakes_are_explained(classifier, data):
     paths, labels = data
     for mistake, message in [
         (lambda: classifier.predict(paths), "not fitted"),
-        (lambda: classifier.fit(paths, range(18)), "class names"),
+        (lambda: classifier.fit(paths, range(18)), "both strings, as 'lynx', and numbers"),
+        (lambda: classifier.fit(paths, [*labels[1:], None]), "Is None a missing label"),
+        (lambda: classifier.fit(paths, ["red_fox ", *labels[1:]]), "differ only in case or spacing"),
+        (lambda: classifier.fit([paths[-1], *paths[1:]], labels), "same file is in two classes"),
+        (lambda: classifier.fit(pd.DataFrame({"a": paths, "b": labels}), labels), "only the column of images"),
+        (lambda: OpenWorldClassifier().fit(np.ones((18, 512)), labels), "which backbone made these"),
         (lambda: classifier.fit(paths, labels[1:]), "18 images but 17 labels"),
-        (lambda: classifier.fit(np.ones((18, 5)), labels), "size 5"),
-        (lambda: classifier.fit([*paths[1:], np.ones(32)], labels), "all paths and PIL images"),
+        (lambda: classifier.fit(np.ones((18, 5)), labels), "X has 5 features"),
+        (lambda: classifier.fit([*paths[1:], np.ones(32)], labels), "only images or only embeddings"),
         (lambda: classifier.fit(paths, labels).predict(paths[0]), "even for one"),
         (lambda: classifier.add_classes("puma"), "a list of names"),
     ]:

@@ -18,9 +18,10 @@ PROBABILITIES = json.loads((STORED / "probabilities.json").read_text())
 @pytest.mark.parametrize("trainer", PROBABILITIES)
 def test_a_model(tiny, trainer):
     classifier = OpenWorldClassifier.load(STORED / trainer, backbone=tiny)
-    assert classifier.classes_.tolist() == NAMES
+    assert classifier.classes_.tolist() == sorted(NAMES)
     features = np.random.RandomState(0).normal(size=(3, 32))
-    np.testing.assert_allclose(classifier.predict_proba(features), PROBABILITIES[trainer], atol=1e-4)
+    expected = np.array(PROBABILITIES[trainer])[:, np.argsort(NAMES)]
+    np.testing.assert_allclose(classifier.predict_proba(features), expected, atol=1e-4)
 
 
 def test_a_run_folder(decoop):

@@ -1,30 +1,33 @@
 """Fitting a trainer on labelled images or embeddings, with no run folder."""
 
 import dataclasses
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.mismatches import check_embeddings, check_names_fit
 from decoop.classes import Classes
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
 from decoop.config.reading import Flat
+from decoop.console import log
 from decoop.datasets.embeddings import unit_length
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError
-from decoop.methods.scoring import score_all
+from decoop.inputs.arrays import Inputs
+from decoop.inputs.labelled import refuse_two_labels
+from decoop.labels import ClassNames, Label, label_key, name_each, unknown_among
+from decoop.methods.scoring import score_batches
 from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
 from decoop.methods.zeroshot import ZeroShot
 from decoop.model import Model
-from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
+from decoop.names import listing
 from decoop.provenance import Provenance, image_digests
 
 FOLDS = 5
@@ -43,31 +46,44 @@ class Estimate(NamedTuple):
 class Fitting:
     cfg: Config
     data: TrainingData
+    labels: tuple[Label, ...]  # of `data.classes.names`
 
     @classmethod
     def of(
-        cls, typed: Flat, options: Mapping[str, Any], inputs: Any, names: list[str], new: Sequence[str]
+        cls,
+        typed: Flat,
+        options: Mapping[str, Any],
+        inputs: Inputs,
+        labels: Sequence[Label],
+        new: Sequence[Label],
+        class_names: ClassNames | None = None,
     ) -> "Fitting":
         if idle := [key for key in options if key.startswith(RUN_KEYS) and key != "DATASET.TEMPLATE"]:
             raise DecoopError(f"{listing(idle)} is for `decoop train`. Fitting uses every image that it is given.")
         cfg = Config({"DATASET.NUM_SHOTS": -1} | typed | dict(options))
-        labels = {name: label for label, name in enumerate(sorted(set(names)))}
-        classes = with_new_names(Classes(tuple(labels)), new, may_be_known=False)
-        if len(classes.names) < 2:
-            raise DecoopError(f"{classes.names[0]!r} is the only class. Add images of another, or a new name.")
+        if isinstance(inputs, list):
+            refuse_two_labels(inputs, labels)
+        elif "MODEL.BACKBONE.NAME" not in cfg.given:
+            raise DecoopError(
+                'Say which backbone made these embeddings, as in backbone="ViT-B/32". Several have the same size.'
+            )
+        classes, every_label = _classes_of(labels, new, class_names)
         clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME)
         data = cfg.training_data(clip, classes, PLAIN_TEMPLATE)
-        features, numbers = embed(clip, inputs, cached=True), torch.tensor([labels[name] for name in names])
+        number_of = {label: number for number, label in enumerate(every_label)}
+        features, numbers = embed(clip, inputs, cached=True), torch.tensor([number_of[label] for label in labels])
+        check_names_fit(clip, data.template, classes.base, features, numbers)
         # By class and content, so that neither the files' names nor their order changes the model.
         order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
         images = [inputs[index] for index in order] if isinstance(inputs, list) else None
         shots = Shots(features[order].to(clip.device), numbers[order].to(clip.device), images)
-        return cls(cfg, dataclasses.replace(data, shots=shots))
+        return cls(cfg, dataclasses.replace(data, shots=shots), every_label)
 
     def fit(self) -> Model:
         shots = self.data.shots
         digests = torch.from_numpy(image_digests(shots.images or shots.features.cpu().numpy()))
-        return Model.fit(self.cfg, self.data, Provenance(self.data.seed, digests=digests))
+        model = Model.fit(self.cfg, self.data, Provenance(self.data.seed, digests=digests))
+        return dataclasses.replace(model, labels=self.labels)
 
     def estimate(self) -> Estimate | None:
         """Cross-validation; for trainers that take gradients, which are slow, its first fold alone."""
@@ -80,8 +96,9 @@ class Fitting:
                 rest = Shots(shots.features[kept], shots.labels[kept], shots.images and [shots.images[i] for i in kept])
                 model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
                 for column, scorer in enumerate((model.scorer(clip, classes), zero_shot)):
-                    log_probs, _ = score_all(scorer, shots.features[held], clip.device, model.method.needs_whole_batch)
-                    right[column] += int((log_probs.argmax(dim=1) == shots.labels[held].cpu()).sum())
+                    parts = score_batches(scorer, shots.features[held], clip.device, model.method.needs_whole_batch)
+                    predicted = torch.cat([part.log_probs.argmax(dim=1) for part in parts])
+                    right[column] += int((predicted == shots.labels[held].cpu()).sum())
                 total += int(held.sum())
         return Estimate(100 * right[0] / total, 100 * right[1] / total, total) if total else None
 
@@ -97,53 +114,27 @@ class Fitting:
         return folds
 
 
-def with_new_names(classes: Classes, names: Sequence[str], may_be_known: bool = True) -> Classes:
-    """A name that is there already is not added again."""
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-        raise DecoopError(f"New classes are a list of names, not {names!r:.80}.")
-    known = {name_key(name) for name in classes.names}
-    if not may_be_known and (both := [name for name in names if name_key(name) in known]):
-        raise DecoopError(f"{listing(both)} has images, and is also given as a new name. Leave out one or the other.")
-    added = {name_key(name): tidy(name) for name in reversed(names) if name_key(name) not in known}
-    new = [added[key] for key in dict.fromkeys(map(name_key, names)) if key in added]
-    check_class_count(len(classes.names) + len(new))
-    refuse_near_twins([*(() if may_be_known else classes.names), *new])
-    return dataclasses.replace(classes, new=(*classes.new, *new))
-
-
-def labelled_inputs(images: Any, labels: Iterable[str]) -> tuple[Any, list[str]]:
-    inputs, names = _as_inputs(images), list(labels)
-    if isinstance(labels, str) or not all(isinstance(name, str) for name in names):
-        raise DecoopError("Labels must be a list of class names, such as 'tabby cat': CLIP reads them.")
-    if len(inputs) != len(names):
-        raise DecoopError(f"There are {len(inputs)} images but {len(names)} labels.")
-    return inputs, [tidy(name) for name in names]
-
-
-def embed(clip: Backbone, images: Any, *, cached: bool) -> Tensor:
-    """Unit features [images, dim] of paths, PIL images or embeddings."""
-    inputs = _as_inputs(images)
+def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
+    """Unit features [images, dim], on the CPU."""
     if isinstance(inputs, list):
         return ImageEncoder(clip, as_displayed=True)(inputs, cached=cached)
-    features = unit_length(inputs)
-    if features.shape[1] != clip.dim:
-        raise DecoopError(f"The embeddings have size {features.shape[1]}, but {clip.name} gives {clip.dim}.")
-    return torch.from_numpy(features)
+    features = torch.from_numpy(unit_length(inputs))
+    check_embeddings(clip, features)
+    return features
 
 
-def _as_inputs(images: Any) -> list[Any] | np.ndarray:
-    """A list of paths and PIL images, or an array of embeddings."""
-    kinds = (str, os.PathLike, Image.Image)
-    if isinstance(images, kinds):
-        raise DecoopError("Give a list of images, even for one: [image].")
-    if isinstance(images, Tensor):
-        images = images.detach().float().cpu().numpy()
-    items = images if isinstance(images, np.ndarray) else list(images)
-    if not len(items):
-        raise DecoopError("There are no images.")
-    if all(isinstance(item, kinds) for item in items):
-        return list(items)
-    try:
-        return np.asarray(items, dtype=np.float32)
-    except (TypeError, ValueError) as error:
-        raise DecoopError("Images must be all paths and PIL images, or all embeddings of one size.") from error
+def _classes_of(
+    labels: Sequence[Label], new: Sequence[Label], class_names: ClassNames | None
+) -> tuple[Classes, tuple[Label, ...]]:
+    """The classes, and the label of each. Those with images are sorted by name, whatever their labels."""
+    known = set(map(label_key, set(labels)))
+    if both := [label for label in new if label_key(label) in known]:
+        raise DecoopError(f"{listing(both)} has images, and is also given as a new name. Leave out one or the other.")
+    new = unknown_among(new, ())
+    names = name_each([*labels, *new], class_names)
+    if len(names) < 2:
+        raise DecoopError(f"There is only one class, {labels[0]!r}. Add images of another, or a new name.")
+    if not isinstance(labels[0], str) and class_names is None:
+        log.warning("The labels are numbers, which tell CLIP nothing. `class_names` can say what each stands for.")
+    base = sorted(set(labels), key=names.__getitem__)
+    return Classes(*(tuple(names[label] for label in group) for group in (base, new))), (*base, *new)

@@ -19,10 +19,11 @@ from decoop.config.config import Config
 from decoop.config.keys import WRAPPERS, Affects
 from decoop.errors import DecoopError
 from decoop.evaluation.records import MODEL_FILE
-from decoop.files import write_atomically
+from decoop.labels import Label
 from decoop.methods.base import Method, Prediction, Scorer
 from decoop.methods.dept import DePt
 from decoop.methods.training import TrainingData
+from decoop.outputs import MODEL
 from decoop.outside import names_a_class
 from decoop.provenance import Provenance
 
@@ -38,6 +39,11 @@ class Model:
     fingerprint: str  # of the backbone's weights
     settings: dict[str, Any]  # the config keys that it was trained with
     provenance: Provenance = field(default_factory=Provenance)
+    labels: tuple[Label, ...] = ()  # what the user calls each of `classes.names`, which is what the backbone reads
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            object.__setattr__(self, "labels", self.classes.names)
 
     @classmethod
     def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance) -> "Model":
@@ -73,7 +79,7 @@ class Model:
         description, tensors = storage.describe(stored, "model")
         metadata = {"decoop_format": str(FORMAT), "model": json.dumps(description)}
         metadata["checksum"] = _checksum(metadata["model"], tensors)
-        write_atomically(path, safetensors.torch.save(tensors, metadata))
+        MODEL.write(path, safetensors.torch.save(tensors, metadata))
 
     @staticmethod
     def load(path: Path) -> "Model":

@@ -41,7 +41,7 @@ def check_class_count(count: int) -> None:
         raise DecoopError(f"{count:,} classes are over the limit of {MAX_CLASSES:,}.")
 
 
-def listing(items: Sequence[object]) -> str:
+def listing(items: Sequence[object], most: int = LISTED) -> str:
     """For a message: the first few, and how many more."""
-    more = f" and {len(items) - LISTED} more" if len(items) > LISTED else ""
-    return ", ".join(map(str, items[:LISTED])) + more
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

@@ -7,8 +7,8 @@ from pathlib import Path
 from decoop.cli import options
 from decoop.console import log
 from decoop.evaluation.metrics import compute_metrics
-from decoop.files import check_writable
 from decoop.inputs.labelled import read_labelled
+from decoop.outputs import FIGURE
 from decoop.tabular import markdown
 
 
@@ -23,17 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     picture = args.confusion or Path(f"{args.model.stem}-confusion.png")
-    check_writable(picture, ".png", ".pdf", ".svg", ".jpg")
+    FIGURE.check(picture)
     classifier = options.load_classifier(args)
     from decoop.evaluation.confusion import draw_confusion, per_class
 
-    classes = classifier.model_.classes
-    images = read_labelled(args.images, known=classes.names)
+    classes, labels = classifier.model_.classes, list(map(str, classifier.model_.labels))
+    images = read_labelled(args.images, known=labels)
     outcomes = classifier.evaluate(images.paths, images.labels)
-    metrics, counts = compute_metrics(outcomes), zip(*per_class(outcomes, len(classes.names)), strict=True)
+    metrics, counts = compute_metrics(outcomes), zip(*per_class(outcomes, len(labels)), strict=True)
     rows = [
         {
-            "class": classes.names[label],
+            "class": labels[label],
             "group": "base" if label < len(classes.base) else "new",
             "images": int(total),
             "accuracy": 100 * float(right / total),
@@ -46,5 +46,5 @@ def run(args: argparse.Namespace) -> None:
     else:
         print(markdown(["metric", "%"], [[name, f"{value:.2f}"] for name, value in metrics.items()]), end="\n\n")
         print(markdown(list(rows[0]), [[*map(str, list(row.values())[:3]), f"{row['accuracy']:.2f}"] for row in rows]))
-    draw_confusion(outcomes, classes.names, len(classes.base), picture)
+    draw_confusion(outcomes, labels, len(classes.base), picture)
     log.info(f"Wrote the confusion matrix to {picture}.")

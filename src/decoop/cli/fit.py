@@ -1,15 +1,19 @@
 """decoop fit."""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 from decoop.cli import options
 from decoop.config.reading import pairs
 from decoop.console import log
-from decoop.errors import DecoopError
-from decoop.files import check_writable
+from decoop.evaluation.records import refuse_model_of_run
 from decoop.inputs.labelled import read_labelled
 from decoop.methods import DEFAULT_METHOD
+from decoop.names import listing
+from decoop.outputs import MODEL
+
+CLASSES_SHOWN = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     new, images = options.new_names(args), read_labelled(args.images)
     images.refuse_empty_classes(allowed=new)
-    check_writable(args.output)
-    if args.output.exists() and args.output.stat().st_size:
-        with args.output.open("rb") as file:
-            if b'"__metadata__"' not in file.read(64):
-                raise DecoopError(f"{args.output} exists and is not a decoop model. Choose another -o.")
+    MODEL.check(args.output)
+    refuse_model_of_run(args.output)
+    counted = [f"{label!r} ({count})" for label, count in sorted(Counter(images.labels).items())]
+    log.info(f"Classes with images: {listing(counted, CLASSES_SHOWN)}")
+    if new:
+        log.info(f"Classes by name alone: {listing(list(map(repr, new)), CLASSES_SHOWN)}")
     from decoop.api import OpenWorldClassifier
 
     choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed", "device", "precision")}

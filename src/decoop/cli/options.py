@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from decoop.config.config import Config
 from decoop.config.reading import Flat, pairs
 from decoop.datasets import DATASETS, dataset_keys
-from decoop.inputs.tables import read_names
+from decoop.inputs.name_lists import names_from_words, read_names
 from decoop.methods import BUILT_IN
 
 if TYPE_CHECKING:
@@ -79,10 +79,7 @@ def add_new_names(parser: argparse.ArgumentParser) -> None:
 
 
 def new_names(args: argparse.Namespace) -> list[str]:
-    names = read_names(args.new_file) if args.new_file else []
-    for given in args.new:
-        names += read_names(Path(given)) if given.lower().endswith((".txt", ".csv")) else [given]
-    return names
+    return (read_names(args.new_file) if args.new_file else []) + names_from_words(args.new)
 
 
 def given(flags: Flat) -> Flat:

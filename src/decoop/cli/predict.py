@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from decoop.cli import options
 from decoop.console import log, progress
 from decoop.errors import DecoopError
 from decoop.evaluation.review_page import ContactSheet
-from decoop.files import check_writable
-from decoop.inputs.folders import find_images
+from decoop.inputs.folders import find_images, report_others
 from decoop.names import listing
+from decoop.outputs import PAGE
 from decoop.tabular import printable, write_csv
 
 COLUMNS = ("path", "label", "probability", "base_score")
@@ -31,17 +32,21 @@ def run(args: argparse.Namespace) -> int:
     if args.top_k < 1:
         raise DecoopError("--top-k must be at least 1.")
     if args.html:
-        check_writable(args.html, ".html", ".htm")
+        PAGE.check(args.html)
     problems: list[str] = []
+    others: Counter[str] = Counter()
     count = widest = 0
-    for path in _images(args.paths, problems.append):
+    for path in _images(args.paths, problems.append, others):
         count, widest = count + 1, max(widest, len(str(path)))
+    report_others(others)
     if not count:
         raise DecoopError("\n".join(problems) or f"No images in {listing(args.paths)}.")
     for problem in problems:
         log.error(problem)
     classifier, sheet, failed = options.load_classifier(args), ContactSheet(), len(problems)
     from decoop.api import Unreadable
+
+    labels = list(map(str, classifier.classes_))
 
     def rows() -> Iterator[Row]:
         nonlocal failed
@@ -53,16 +58,16 @@ def run(args: argparse.Namespace) -> int:
                 log.error(printable(f"{path}: {answer.reason}"))
                 continue
             best = (-answer.probabilities).argsort(kind="stable")[: args.top_k]
-            sheet.add(path, classifier.classes_[best[0]], float(answer.probabilities[best[0]]))
+            sheet.add(path, labels[best[0]], float(answer.probabilities[best[0]]))
             for label in best:
                 yield (
                     path,
-                    classifier.classes_[label],
+                    labels[label],
                     round(float(answer.probabilities[label]), 6),
                     round(answer.base_score, 6),
                 )
 
-    _print(rows(), args.format, (widest, max(map(len, classifier.classes_))))
+    _print(rows(), args.format, (widest, max(map(len, labels))))
     if args.html:
         sheet.save(args.html)
     if failed:
@@ -70,10 +75,14 @@ def run(args: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _images(paths: Sequence[Path], report: Callable[[str], object]) -> Iterator[Path]:
+def _images(
+    paths: Sequence[Path], report: Callable[[str], object], others: Counter[str] | None = None
+) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
-            yield from find_images(path, on_error=lambda error: report(f"{error.filename}: {error.strerror}"))
+            yield from find_images(
+                path, on_error=lambda error: report(f"{error.filename}: {error.strerror}"), others=others
+            )
         elif path.exists():
             yield path
         else:
@@ -89,6 +98,8 @@ def _print(rows: Iterator[Row], form: str, widths: tuple[int, int]) -> None:
         print("\n]")
     elif form == "csv":
         write_csv(sys.stdout, [COLUMNS])
+        if sys.stdout.isatty():  # a file keeps its paths whole, so that they still lead to the images
+            rows = ((printable(path), printable(label), *scores) for path, label, *scores in rows)  # type: ignore[misc]
         # With ./ in front, a path that starts like a formula is harmless, and still that path.
         write_csv(sys.stdout, ((f"./{row[0]}" if row[0][0] in "=+-@ " else row[0], *row[1:]) for row in rows))
     else:

@@ -74,6 +74,12 @@ def read_run(folder: Path) -> Run | None:
     return Run(folder, record)
 
 
+def refuse_model_of_run(path: Path) -> None:
+    """A run's results would no longer be those of its model."""
+    if path.name == MODEL_FILE and read_run(path.parent):
+        raise DecoopError(f"{path} belongs to the run in {path.parent}. Choose another name.")
+
+
 def find_runs(folders: Sequence[Path]) -> Iterator[Run]:
     """Every run under `folders`, finished or not, once each."""
     seen = set()

@@ -8,14 +8,15 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.files import write_atomically
 from decoop.inputs.images import read_image
+from decoop.outputs import PAGE
 from decoop.tabular import printable
 
 IMAGES_PER_LABEL = 12
 THUMBNAIL = 160
 HEAD = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Least certain images</title>
+<meta name="generator" content="{PAGE.mark}">
 <style>
 body {{ font: 14px system-ui, sans-serif; margin: 2em }}
 section {{ display: flex; flex-wrap: wrap; gap: 12px }}
@@ -49,7 +50,7 @@ class ContactSheet:
                 for negated, path in sorted(heap, reverse=True)
             ]
             parts.append("</section>")
-        write_atomically(target, "\n".join(parts).encode())
+        PAGE.write(target, "\n".join(parts).encode())
 
 
 def _text(text: str) -> str:

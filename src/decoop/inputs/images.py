@@ -91,6 +91,8 @@ def _decode(file: BinaryIO, at_full_depth: bool) -> Image.Image:
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.ndim == 3 and len(pixels) in MODES and pixels.shape[2] not in MODES:  # channels first, as in torch
+        pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in MODES:
         raise DecoopError(f"pixels have the shape [height, width] or [height, width, 3], not {list(pixels.shape)}")
     return from_samples(pixels)

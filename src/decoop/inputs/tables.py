@@ -9,7 +9,6 @@ from decoop.errors import DecoopError
 from decoop.files import read_text
 from decoop.inputs.cells import DELIMITERS, LABEL_HEADERS, NAME_HEADERS, Row, is_number, letters, split_rows, unescaped
 from decoop.inputs.folders import IMAGE_ENDINGS
-from decoop.inputs.name_lists import read_names  # noqa: F401
 from decoop.names import listing, tidy
 
 PATH_HEADERS = {"path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "img", "photo"}

@@ -1,0 +1,58 @@
+"""A model with its backbone, ready to score."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from decoop import storage
+from decoop.backbone.clip import Backbone
+from decoop.config.backbone import open_backbone
+from decoop.config.config import Config
+from decoop.config.reading import Flat
+from decoop.errors import DecoopError
+from decoop.methods.base import Prediction, Scorer
+from decoop.methods.scoring import score_batches
+from decoop.model import Model
+
+
+@dataclass
+class Fitted:
+    """A pickle leaves out the backbone, which is opened again when it is needed."""
+
+    model: Model
+    backbone: str
+    hardware: Flat  # the DEVICE and PRECISION keys
+
+    @cached_property
+    def clip(self) -> Backbone:
+        try:
+            clip = open_backbone(Config(self.hardware, trainers=[]), self.backbone)
+        except DecoopError as error:
+            needed = f"The model needs {self.model.backbone}. If that has moved, give --backbone."
+            raise DecoopError(f"{error}\n{needed}") from error
+        self.model.check_backbone(clip)
+        return clip
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.model.scorer(self.clip, self.model.classes)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The model's column for each label in sorted order, which is scikit-learn's."""
+        return np.array(sorted(range(len(self.model.labels)), key=self.model.labels.__getitem__))
+
+    def batches(self, features: Tensor) -> Iterator[Prediction]:
+        """A few images at a time, so that no matrix of all images by all classes is held. Columns are the model's."""
+        return score_batches(self.scorer, features, self.clip.device, self.model.method.needs_whole_batch)
+
+    def probabilities(self, batch: Prediction) -> np.ndarray:
+        """[images, classes], in the order of the sorted labels."""
+        return batch.log_probs.exp().numpy()[:, self.columns]
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Fitted, (storage.on_device(self.model, torch.device("cpu")), self.backbone, self.hardware)

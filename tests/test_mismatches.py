@@ -1,0 +1,40 @@
+"""With real weights, the wrong backbone and shuffled names are refused, and codes are not."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from decoop.api import OpenWorldClassifier
+from decoop.errors import DecoopError
+from support import DATA
+
+
+@pytest.fixture
+def shots():
+    """Embeddings of EuroSAT by ViT-B/32."""
+    with np.load(DATA / "reference_run.npz") as run:
+        return run["train_features"], run["classnames"][run["train_labels"]]
+
+
+def test_embeddings_in_another_backbones_space(shots):
+    features, labels = shots
+    other = features[:, np.random.RandomState(0).permutation(512)]  # the same angles, around another axis
+    classifier = OpenWorldClassifier(backbone="ViT-B/32")
+    with pytest.raises(DecoopError, match="not those of ViT-B/32"):
+        classifier.fit(other, labels)
+    assert classifier.fit(features, labels).score(features, labels) > 0.9
+    with pytest.raises(DecoopError, match="not those of ViT-B/32"):
+        classifier.predict(other[:1])
+
+
+def test_names_that_belong_to_other_classes(shots, real_clip):
+    names = ["tiger", "violin", "pizza", "tractor", "lighthouse"]
+    # Stand-ins for photos: each name's own feature, moved to where images lie.
+    centre = torch.from_numpy(shots[0]).float().mean(dim=0)
+    features = normalize(centre + 0.3 * real_clip.encode_names("a photo of a {}.", names).cpu())
+    classifier = OpenWorldClassifier(backbone="ViT-B/32")
+    for labels in (names, [f"SKU-{number}" for number in range(5)], range(5)):
+        assert classifier.fit(features, labels).classes_.tolist() == sorted(labels)
+    with pytest.raises(DecoopError, match="'violin' looks like 'tiger'"):
+        classifier.fit(features, [*names[1:], names[0]])
