@@ -13,7 +13,7 @@ from decoop.methods import BUILT_IN
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier
 
-BACKBONE_HELP = "ViT-B/16 (the default), ViT-B/32, or an open_clip MODEL:TAG, MODEL:FILE, hf-hub:NAME or folder"
+BACKBONE_HELP = "ViT-B/16 (the default), ViT-B/32, or an open_clip MODEL:TAG, MODEL:TAG:FILE, hf-hub:NAME or folder"
 DATASET_HELP = f"one of {', '.join(DATASETS)}; the path of your own data; or module:Class"
 TRAINER_HELP = f"one of {', '.join(BUILT_IN)}; or your own method as module:Class"
 
