@@ -219,3 +219,14 @@ def test_files_that_are_passed_over_are_counted(decoop, photos):
     decoop("check", "folder", "--root", photos, status=0, fails="Passed over 1 file(s) that are not images: .czi (1)")
     (photos / "red_fox/layers.psd").write_text("a picture that cannot be read")
     assert "layers.psd: damaged, or not one of" in decoop("check", "folder", "--root", photos, status=1).out
+
+
+def test_embed_writes_only_what_train_takes(decoop, root, tiny, tmp_path):
+    embed = ["embed", "--dataset", "eurosat", "--root", root, "--backbone", tiny, "-o", "few.npz"]
+    decoop(*embed, "DATASET.BASE_CLASSES", "[1, 4]")
+    decoop("train", "--trainer", "SoftDePt", "--dataset", "embeddings", "--root", "few.npz", "--output-dir", "run")
+    assert result_in(tmp_path / "run")["base_labels"] == [1, 4]
+    edit_split(root, lambda split: split["val"].pop(0))
+    decoop(*embed, "--train-split", "val", fails="no val image of the base class(es) red_fox")
+    edit_split(root, lambda split: split["test"].append(split["train"][0]))
+    decoop(*embed, fails="training images are also test images")

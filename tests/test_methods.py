@@ -81,7 +81,7 @@ def test_dept_routes_by_the_best_or_the_summed_probability():
 def test_theorem_terms_by_hand():
     zero_shot = np.log([[0.3, 0.3, 0.2, 0.2], [0.1, 0.1, 0.6, 0.2]])
     tuned = np.log([[0.45, 0.05, 0.25, 0.25], [0.7, 0.1, 0.1, 0.1]])
-    terms = theorem.measure(zero_shot, tuned, np.array([0, 2]), 2)
+    terms = theorem.measure(theorem.losses(zero_shot, tuned, np.array([0, 2]), 2), np.array([0, 2]) < 2)
     epsilon, delta, tuned_part = -math.log(0.6 * 0.8) / 2, math.log(2), -math.log(0.9)
     assert terms == pytest.approx(
         {

@@ -69,7 +69,9 @@ def test_the_theorems_terms_by_hand():
     # Two base classes and two new ones. The images are of classes 0, 1 and 2.
     zero_shot = np.array([[2, 2, 3, 1], [1.5, 0.5, 3, 3], [4, 3, 0.125, 0.875]]) / 8
     tuned = np.array([[8, 0, 4, 4], [1, 1, 7, 7], [5, 5, 3, 3]]).clip(min=1e-12) / 16
-    terms = theorem.measure(np.log(zero_shot), np.log(tuned), np.array([0, 1, 2]), num_base=2)
+    terms = theorem.measure(
+        theorem.losses(np.log(zero_shot), np.log(tuned), np.array([0, 1, 2]), 2), np.array([0, 1, 2]) < 2
+    )
     # Zero-shot gives the true group 1/2, 1/4 and 1/8, and within it the label 1/2, 1/4 and 1/8: 1, 2 and 3 bits
     # each time. The tuned model gives the two base labels 1 and 1/2 within their group: 0 and 1 bits.
     bits = {
@@ -86,6 +88,6 @@ def test_the_theorems_terms_by_hand():
 
 def test_a_tuned_model_that_is_worse_has_a_negative_gain():
     zero_shot, tuned = np.full((2, 4), 1 / 4), np.array([[1, 7, 4, 4], [4, 4, 4, 4]]) / 16
-    terms = theorem.measure(np.log(zero_shot), np.log(tuned), np.array([0, 2]), num_base=2)
+    terms = theorem.measure(theorem.losses(np.log(zero_shot), np.log(tuned), np.array([0, 2]), 2), np.array([0, 2]) < 2)
     in_bits = [terms[name] / np.log(2) for name in ("Delta", "zero_shot_loss", "dept_loss")]
     assert in_bits == pytest.approx([1 - 3, 2, 3])

@@ -11,6 +11,8 @@ from decoop.console import log
 from decoop.datasets.embeddings import Embeddings
 from decoop.datasets.task import choose_base
 from decoop.errors import DecoopError
+from decoop.names import listing
+from decoop.outputs import EMBEDDINGS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +31,10 @@ def run(args: argparse.Namespace) -> None:
     cfg = options.data_config(args.dataset, args.root, typed)
     if for_tests := [key for key in typed if cfg.keys[key].affects is Affects.TESTING]:
         raise DecoopError(f"The file holds the whole test split. Give {' and '.join(for_tests)} when you train on it.")
+    EMBEDDINGS.check(args.output)
+    import torch
+
+    from decoop.provenance import Provenance, image_digests
     from decoop.runs.experiment import Experiment
     from decoop.runs.host import Host
 
@@ -36,12 +42,19 @@ def run(args: argparse.Namespace) -> None:
     dataset, names = experiment.dataset, experiment.dataset.classnames
     base = set(choose_base(cfg.DATASET, names, dataset.base))
     rows = [row for row in getattr(dataset.splits, args.train_split) if row[1] in base]
-    if not rows:
-        raise DecoopError(f"{dataset.title} has no {args.train_split} images of its base classes.")
+    if empty := [names[label] for label in sorted(base - {label for _, label in rows})]:
+        raise DecoopError(
+            f"{dataset.title} has no {args.train_split} image of the base class(es) {listing(empty)}. Add some, or "
+            "choose the base classes with DATASET.BASE_CLASSES."
+        )
     train = dataset.items(rows, cfg.DATASET.NUM_SHOTS, cfg.SEED)
+    digests = torch.from_numpy(image_digests(experiment.inputs(train)))
+    experiment.loaded = Provenance(base_labels=sorted(base), shots={"images": dataset.names_of(train)}, digests=digests)
+    experiment.check_for_leaks()  # as a run on the file would
     items = [*train, *dataset.test]
     features, labels = experiment.encode(items).numpy(), np.array([item.label for item in items])
     splits = (array[part] for part in (slice(len(train)), slice(len(train), None)) for array in (features, labels))
     template = typed.get("DATASET.TEMPLATE") or dataset.template
-    Embeddings(experiment.clip.name, template, names, *splits).save(args.output)
+    base_labels = np.array(sorted(base)) if len(base) < len(names) else None  # with all, a run may choose any
+    Embeddings(experiment.clip.name, template, names, *splits, base_labels).save(args.output)
     log.info(f"Wrote {len(train)} training and {len(dataset.test)} test embeddings to {args.output}.")

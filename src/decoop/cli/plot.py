@@ -7,6 +7,7 @@ from decoop.cli.report import runs_in
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.groups import group_runs
+from decoop.files import digest
 
 FIGURE_HELP = (
     "changes (the paper's Figure 2), scores (3), new-accuracy (4), roc (6), or accuracy against shots, the base "
@@ -17,7 +18,7 @@ FIGURE_HELP = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="searched for runs at any depth")
     parser.add_argument("--figure", action="append", metavar="NAME", help=FIGURE_HELP)
-    parser.add_argument("-o", "--output", type=Path, default=Path("output/figures"), metavar="DIR")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: FOLDER/figures")
     parser.add_argument("--format", choices=("png", "pdf", "svg"), default="png")
 
 
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     if unknown := set(args.figure or ()) - FIGURES.keys():
         raise DecoopError(f"Unknown figure {unknown.pop()!r}. There are {', '.join(FIGURES)}.")
     for name in args.figure or FIGURES:
-        path = args.output / f"{name}.{args.format}"
+        path = (args.output or _figures_of(args.folders)) / f"{name}.{args.format}"
         try:
             with picture(path) as figure:
                 FIGURES[name](figure, groups)
@@ -38,3 +39,9 @@ def run(args: argparse.Namespace) -> None:
             if args.figure:
                 raise DecoopError(f"Cannot draw {name}: {reason}.") from None
             log.info(f"Left out {name}: {reason}.")
+
+
+def _figures_of(folders: list[Path]) -> Path:
+    """Each choice of folders has a place of its own, so that plotting other runs replaces nothing."""
+    others = sorted({str(folder.resolve()) for folder in folders} - {str(folders[0].resolve())})
+    return folders[0] / (f"figures-{digest(others)[:8]}" if others else "figures")

@@ -6,13 +6,16 @@ import numpy as np
 TERMS = ("Delta", "zero_shot_loss", "dept_loss", "alpha", "epsilon", "delta", "zero_shot_bound", "dept_bound")
 
 
-def measure(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_base: int) -> dict[str, float]:
-    """From each model's log-probabilities [images, classes]. Empty unless both groups have images."""
-    is_base = labels < num_base
+def losses(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_base: int) -> np.ndarray:
+    """[3, images], from each model's log-probabilities [images, classes]: all that `measure` needs of a batch."""
+    return np.stack([*_split_loss(zero_shot, labels, num_base), _split_loss(tuned, labels, num_base)[1]])
+
+
+def measure(image_losses: np.ndarray, is_base: np.ndarray) -> dict[str, float]:
+    """Empty unless both groups have images."""
     if is_base.all() or not is_base.any():
         return {}
-    detection, zero_shot_part = _split_loss(zero_shot, labels, num_base)
-    _, tuned_part = _split_loss(tuned, labels, num_base)
+    detection, zero_shot_part, tuned_part = image_losses
     # The smallest constants for which the theorem's assumptions hold on this test set.
     alpha, epsilon = is_base.mean(), detection.mean()
     delta = max(zero_shot_part[is_base].mean(), zero_shot_part[~is_base].mean())

@@ -12,7 +12,7 @@ from decoop.datasets.task import labels_named
 from decoop.evaluation import theorem
 from decoop.methods import dept
 from decoop.methods.base import Prediction
-from decoop.methods.scoring import score_batches
+from decoop.methods.scoring import IMAGES_AT_ONCE, score_batches
 from decoop.model import Model
 from decoop.runs.experiment import Experiment
 
@@ -44,9 +44,9 @@ class DePtPredictor:
         clip, task = experiment.clip, experiment.task
         score, num_base = dept.ZERO_SHOT.scorer(clip, task.tested), len(task.tested.base)
         zero_shot = score_batches(score, experiment.test_features, clip.device, whole_batch=False)
-        answers = [
-            (ours.log_probs, its.log_probs) for ours, its in zip(zero_shot, self.tuned.predict(experiment), strict=True)
-        ]
-        both = (torch.cat(parts).numpy() for parts in zip(*answers, strict=True))
-        self.theorem = theorem.measure(next(both), next(both), np.array([item.label for item in task.test]), num_base)
-        return (dept.route(tuned, untuned, num_base, self.detector) for untuned, tuned in answers)
+        labels, losses = torch.tensor([item.label for item in task.test]), []
+        batches = zip(zero_shot, self.tuned.predict(experiment), labels.split(IMAGES_AT_ONCE), strict=True)
+        for (untuned, _), (tuned, _), truth in batches:
+            losses.append(theorem.losses(untuned.numpy(), tuned.numpy(), truth.numpy(), num_base))
+            yield dept.route(tuned, untuned, num_base, self.detector)
+        self.theorem = theorem.measure(np.concatenate(losses, axis=1), labels.numpy() < num_base)

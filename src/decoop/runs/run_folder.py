@@ -1,9 +1,7 @@
 """A run's folder: one process at a time, one set of settings, and the result last."""
 
 import contextlib
-import logging
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -11,15 +9,23 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from decoop.console import logging_to
+from decoop.console import LogFile, logging_to
 from decoop.errors import DecoopError
 from decoop.evaluation import records
 from decoop.evaluation.records import Record, read_run
-from decoop.files import write_json
+from decoop.files import remove_leftovers, write_json
 from decoop.inputs.images import JPEG_LIBRARY
+from decoop.names import listing
+from decoop.outputs import holds_something
 
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files
+LOCK = ".lock"
+# What a run may replace or delete. Its log is only ever added to.
+OWN_NAMES = (
+    *(records.SETTINGS_FILE, records.RESULT_FILE, records.MODEL_FILE, records.PREDICTIONS_FILE, "cmat.pt"),
+    *(CHECKPOINTS, HOST_MODEL, f"{HOST_MODEL}.part", LOCK),
+)
 PACKAGES = ("decoop", "torch", "torchvision", "open_clip_torch", "numpy", "pillow")
 DATA_CHANGES = {
     "data": "the classes or the test images have changed",
@@ -40,15 +46,14 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[Record | None]:
         """Gives the result, if this very run has finished here."""
+        self._refuse_others_files()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
             raise DecoopError(f"Another process is running in {self.path}.") from None
         with lock:
             earlier = read_run(self.path)
-            if not earlier and any(self.path.glob("*/model*.pth.tar*")):
-                raise DecoopError(f"{self.path} holds another program's run. Choose another --output-dir.")
             if earlier and (earlier.finished or self._holds_work()):
                 self.check_same(earlier, "Choose another output folder, or delete that one.")
             yield earlier.record if earlier and earlier.finished else None
@@ -71,9 +76,8 @@ class RunFolder:
     @contextlib.contextmanager
     def started(self, with_log: bool) -> Iterator[None]:
         write_json(self.path / records.SETTINGS_FILE, self.record)
-        for leftover in self.path.glob(".*.part"):  # from a kill in mid-write
-            leftover.unlink()
-        handlers = [logging.FileHandler(self.path / records.LOG_FILE, encoding="utf-8")] if with_log else []
+        remove_leftovers(self.path)
+        handlers = [LogFile(self.path / records.LOG_FILE)] if with_log else []
         with logging_to(*handlers):
             yield
 
@@ -87,7 +91,24 @@ class RunFolder:
         versions = {package: version(package) for package in PACKAGES} | {"jpeg": JPEG_LIBRARY}
         result = self.record | outcome | {"versions": versions, "seconds": self.seconds}
         write_json(self.path / records.RESULT_FILE, result)
-        shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+        with contextlib.suppress(OSError):  # the folder stays if the user has put something into it
+            for checkpoint in (self.path / CHECKPOINTS).glob(f"*-{'[0-9a-f]' * 16}.safetensors"):
+                checkpoint.unlink()
+            remove_leftovers(self.path / CHECKPOINTS)
+            (self.path / CHECKPOINTS).rmdir()
+
+    def _refuse_others_files(self) -> None:
+        """A run writes its settings first, so without them nothing in the folder is from a run."""
+        taken = [name for name in OWN_NAMES if holds_something(self.path / name)]
+        if read_run(self.path):
+            return
+        if any(self.path.glob("*/model*.pth.tar*")):
+            raise DecoopError(f"{self.path} holds another program's run. Choose another --output-dir.")
+        if taken:
+            raise DecoopError(
+                f"{self.path} holds {listing(taken)}, which a run would replace and no run of decoop wrote. Choose "
+                "another --output-dir."
+            )
 
     def _holds_work(self) -> bool:
         return any((self.path / name).exists() for name in (CHECKPOINTS, HOST_MODEL, records.MODEL_FILE))
