@@ -18,7 +18,9 @@ from decoop.backbone.layers import autocast
 from decoop.backbone.text_tower import TextTower
 from decoop.backbone.tokenizer import load_tokenizer
 from decoop.backbone.weights import find_weights
+from decoop.backbone.wording import Descriptions, as_prompt, is_read, spoken, written
 from decoop.errors import DecoopError
+from decoop.names import name_key
 
 
 class Backbone:
@@ -37,6 +39,8 @@ class Backbone:
         self._model = model.eval().requires_grad_(False)
         self.logit_scale = float(model.logit_scale.exp())
         self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
+        self.descriptions: dict[str, tuple[str, ...]] = {}  # by `name_key`
+        self._mean_features: dict[tuple[str, ...], Tensor] = {}  # each fold of an estimate asks for them again
         if device:
             model.visual.to(device)
             model.logit_scale = nn.Parameter(model.logit_scale.to(device), requires_grad=False)
@@ -84,37 +88,59 @@ class Backbone:
         vars(other).pop("model", None)
         return other
 
+    def with_descriptions(self, descriptions: Descriptions) -> "Backbone":
+        """Another backbone, which reads these labels' descriptions wherever it is given the labels."""
+        if not descriptions:
+            return self
+        other = copy.copy(self)
+        other.descriptions = self.descriptions | {name_key(key): tuple(texts) for key, texts in descriptions.items()}
+        return other
+
+    def descriptions_of(self, classname: str) -> tuple[str, ...]:
+        return self.descriptions.get(name_key(classname), ())
+
+    def prompt_name(self, classname: str) -> str:
+        """What stands for a class in a learned prompt, which has room for only one text."""
+        texts = self.descriptions_of(classname)
+        return spoken(classname if is_read(classname, texts) else texts[0].rstrip("."))
+
     def check_names(self, template: str, classnames: Sequence[str]) -> None:
-        """Refuses a name that would not fit the text tower."""
+        """Refuses a name that would not fit the text tower. Descriptions are cut to fit."""
         limit = self.tokenizer.context_length
         for name in classnames:
-            text = _written(template, name)
-            if len(text.encode()) + 2 <= limit:  # a token is at least a byte
+            text = written(template, name)
+            # A token is at least a byte.
+            if len(text.encode()) + 2 <= limit or not is_read(name, self.descriptions_of(name)):
                 continue
             # With room to spare the text is whole, and the rest is one padding token.
             whole = self.tokenizer([text], context_length=2 * len(text.encode()) + limit)[0]
             text_tower.check_length(name, int((whole != whole[-1]).sum()), limit)
 
-    @torch.no_grad()
     def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
-        """Unit features [classes, dim] of each name written into `template`."""
-        texts = [_written(template, name) for name in classnames]
-        if self.obstacle is None:
-            return self.text(self.text.pack([self.text.tokenize(text) for text in texts], classnames))[0]
+        """Unit features [classes, dim] of each name written into `template`, or of its descriptions, or of both."""
         self.check_names(template, classnames)
-        batches = self.tokenizer(texts).to(self.device).split(64)
+        features = self._encode_texts([written(template, name) for name in classnames])
+        for row, name in enumerate(classnames):
+            if texts := self.descriptions_of(name):
+                described = self._mean_feature(tuple(as_prompt(template, text) for text in texts))
+                features[row] = nn.functional.normalize(described + is_read(name, texts) * features[row], dim=0)
+        return features
+
+    def _mean_feature(self, texts: tuple[str, ...]) -> Tensor:
+        if texts not in self._mean_features:
+            self._mean_features[texts] = nn.functional.normalize(self._encode_texts(texts).mean(dim=0), dim=0)
+        return self._mean_features[texts]
+
+    @torch.no_grad()
+    def _encode_texts(self, texts: Sequence[str]) -> Tensor:
+        """Unit features [texts, dim]. A text that is too long loses its end."""
+        if self.obstacle is None:
+            room = self.tokenizer.context_length - 2  # beside the start and end tokens
+            return self.text(self.text.pack([self.text.tokenize(text)[:room] for text in texts], texts))[0]
+        batches = self.tokenizer(list(texts)).to(self.device).split(64)
         with autocast(self.device, self.dtype):
             features = torch.cat([self.model.encode_text(batch) for batch in batches])
         return nn.functional.normalize(features.float(), dim=-1)
-
-
-def _written(template: str, classname: str) -> str:
-    return template.replace("{}", spoken(classname))
-
-
-def spoken(classname: str) -> str:
-    """A class name as it stands in a prompt."""
-    return classname.replace("_", " ")
 
 
 def best_device() -> torch.device:

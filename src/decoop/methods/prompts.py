@@ -6,8 +6,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from decoop.backbone.clip import Backbone, spoken
+from decoop.backbone.clip import Backbone
 from decoop.backbone.packing import Tokens
+from decoop.backbone.wording import spoken
 from decoop.errors import DecoopError
 from decoop.methods.base import MethodOptions
 from decoop.methods.training import TrainingData
@@ -89,9 +90,9 @@ class ChosenPrompts:
 def _body(clip: Backbone, name: str, slots: range, position: str) -> Tokens:
     """The tokens between start and end. The name is tokenized with its full stop, as CoOp does."""
     context = tuple(~slot for slot in slots)
-    tokens = clip.text.tokenize(spoken(name) + ".")
+    tokens = clip.text.tokenize(clip.prompt_name(name) + ".")
     if position == "end":
         return context + tokens
-    name_length = len(clip.text.tokenize(spoken(name)))
+    name_length = len(clip.text.tokenize(clip.prompt_name(name)))
     before = len(context) // 2 if position == "middle" else 0
     return context[:before] + tokens[:name_length] + context[before:] + tokens[name_length:]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from decoop.backbone.clip import Backbone, spoken
+from decoop.backbone.clip import Backbone
+from decoop.backbone.wording import spoken
 from decoop.classes import Classes
 from decoop.config.config import Config
 from decoop.config.keys import Affects, checked, keys_of

@@ -1,0 +1,79 @@
+"""Files that say in words what each label means."""
+
+import json
+from pathlib import Path
+
+from decoop.errors import DecoopError
+from decoop.files import read_text
+from decoop.inputs.cells import DELIMITERS, NAME_HEADERS, Row, letters, split_rows, unescaped
+from decoop.names import listing, tidy
+
+DESCRIPTION_HEADERS = {"description", "descriptions", "text", "prompt", "caption", "sentence"}
+CODE_HEADERS = {"id", "classid", "labelid", "code", "sku", "folder"}
+
+
+def read_descriptions(path: Path) -> dict[str, tuple[str, ...]]:
+    """Each label's descriptions, from a table or from JSON as CuPL has it. A label may have none."""
+    text = read_text(path)
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    described: dict[str, dict[str, None]] = {}
+    for label, description in _json_pairs(text, path) if is_json else _table_pairs(text, path):
+        described.setdefault(tidy(label), {})[tidy(description)] = None
+    if not described:
+        raise DecoopError(f"{path} holds no labels.")
+    # CuPL's files have some sentences that are only a full stop.
+    return {label: tuple(filter(letters, texts)) for label, texts in described.items()}
+
+
+def _json_pairs(text: str, path: Path) -> list[tuple[str, str]]:
+    try:
+        entries = json.loads(text, object_pairs_hook=tuple)  # a dict would lose the earlier of two equal labels
+    except (ValueError, RecursionError) as error:
+        raise DecoopError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(entries, tuple):
+        raise DecoopError(f'{path} should map each label to its descriptions: {{"label": ["a description", ...]}}.')
+    pairs = []
+    for label, value in entries:
+        texts = value if isinstance(value, list) else [value]
+        if not all(isinstance(text, str) for text in texts):
+            raise DecoopError(f"{path}: the descriptions of {label[:80]!r} must be text, or a list of texts.")
+        pairs += [(label, text) for text in texts or [""]]
+    return pairs
+
+
+def _table_pairs(text: str, path: Path) -> list[tuple[str, str]]:
+    for delimiter in DELIMITERS:
+        rows = split_rows(text, delimiter, path)
+        for index, (line, header) in enumerate(rows):
+            if columns := _columns(header, f"{path}, line {line}"):
+                body = [row for row in rows[index + 1 :] if row[1] != header]  # joined files repeat their header
+                return [_pair(row, header, *columns, path) for row in body]
+    raise DecoopError(f'{path} needs a header row with the columns "label" and "description".')
+
+
+def _columns(header: list[str], place: str) -> tuple[int, int] | None:
+    names, columns = [letters(cell) for cell in header], []
+    for exact, accepted in (("label", NAME_HEADERS | CODE_HEADERS), ("description", DESCRIPTION_HEADERS)):
+        wanted = {exact} if exact in names else accepted
+        columns.append([column for column, name in enumerate(names) if name in wanted])
+    if not all(columns):
+        return None
+    if several := next((found for found in columns if len(found) > 1), None):
+        both = " and ".join(repr(header[column]) for column in several)
+        raise DecoopError(f'{place}: either of {both} could be meant. Keep one "label" and one "description".')
+    return columns[0][0], columns[1][0]
+
+
+def _pair(row: Row, header: list[str], label_column: int, description_column: int, path: Path) -> tuple[str, str]:
+    line, cells = row
+    if len(cells) > len(header):
+        raise DecoopError(f"{path}, line {line}: more cells than the header has. Quote a cell that holds a separator.")
+    label, description = (unescaped([*cells, *[""] * len(header)][at]) for at in (label_column, description_column))
+    if not label:
+        raise DecoopError(f"{path}, line {line}: the label is missing in {listing(cells)[:200]!r}.")
+    # A description may run over several lines, but not over lines that are rows of their own.
+    later_lines = description.splitlines()[1:]
+    looks_like_rows = later_lines and all(any(mark in text[:40] for mark in DELIMITERS) for text in later_lines if text)
+    if "\n" in label or looks_like_rows:
+        raise DecoopError(f"{path}, line {line}: a cell runs over what seem to be further rows. Is a quote left open?")
+    return label, description
