@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,16 +17,18 @@ from decoop.datasets.sampling import by_class, draw_base_classes, draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
 from decoop.methods import softdept
 from decoop.methods.base import Method
-from decoop.methods.training import Shots
+from decoop.methods.training import Shots, TrainingData
 
 
 class CachedText:
-    """All that SoftDePt asks of a backbone, with each name encoded once."""
+    """A backbone that encodes each name once."""
 
     def __init__(self, name: str) -> None:
         self.clip = load_backbone(name, torch.device("cpu"))
-        self.logit_scale = self.clip.logit_scale
         self.known: dict[tuple[str, str], Tensor] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.clip, name)
 
     def encode_names(self, template: str, names: Sequence[str]) -> Tensor:
         if missing := [name for name in names if (template, name) not in self.known]:
@@ -50,6 +52,10 @@ class Task:
     shots: Shots
     features: Tensor
     labels: Tensor
+
+    @property
+    def data(self) -> TrainingData:
+        return TrainingData(self.clip, self.classes, self.shots, self.seed, self.template)
 
     def only(self, rows: Sequence[int]) -> "Task":
         return replace(self, features=self.features[list(rows)], labels=self.labels[list(rows)])

@@ -8,6 +8,8 @@ base classes is the gate. The weights are learned by letting base classes play n
 The work is a few small matrix products, so all of it runs on the CPU, whatever the backbone's device.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,14 +17,15 @@ from torch.nn import functional
 from decoop.backbone.clip import Backbone
 from decoop.classes import Classes
 from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
+from decoop.methods.copies import distinct
 from decoop.methods.softdept_batch import refine
 from decoop.methods.softdept_episodes import fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary
+from decoop.methods.softdept_unnamed import Unnamed
 from decoop.methods.training import Shots, TrainingData
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
-COPY_DISTANCE = 0.1  # as a share of the mean squared distance between two images of the class
 
 
 class SoftDePt(Method):
@@ -30,6 +33,7 @@ class SoftDePt(Method):
     transductive: bool
     base: Summary
     weights: Tensor  # [terms]
+    unnamed: Unnamed | None = None
 
     uses_template = True
 
@@ -38,9 +42,14 @@ class SoftDePt(Method):
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> "SoftDePt":
-        transductive = options.transductive
         return fit(
-            data.clip, data.shots, data.classes, template=data.template, transductive=transductive, seed=data.seed
+            data.clip,
+            data.shots,
+            data.classes,
+            template=data.template,
+            transductive=options.transductive,
+            seed=data.seed,
+            unnamed=Unnamed.of(data) if data.unnamed else None,
         )
 
     @classmethod
@@ -54,7 +63,7 @@ class SoftDePt(Method):
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         base = self.base.cpu()
         new_texts = _encode(clip, self.template, classes.new) if classes.new else base.texts[:0]
-        evidence = Evidence(base, new_texts, clip.logit_scale)
+        evidence, logits = self._logits(base, new_texts, clip.logit_scale)
         # Base classes that are not on offer still help to describe the new ones.
         offered = slice(0 if classes.base else evidence.num_base, None)
         counts = functional.pad(base.counts, (0, len(new_texts)))
@@ -62,7 +71,7 @@ class SoftDePt(Method):
 
         def score(features: Tensor) -> Prediction:
             images = features.float().cpu()
-            log_probs = evidence.terms(images).logits(self.weights)[:, offered].log_softmax(dim=1)
+            log_probs = logits(images)[:, offered].log_softmax(dim=1)
             if self.transductive:
                 anchors = evidence.means[offered]
                 log_probs = refine(log_probs, images - evidence.centre, anchors, counts[offered], base)
@@ -70,6 +79,12 @@ class SoftDePt(Method):
             return Prediction(log_probs.to(features.device), log_odds.sigmoid().to(features.device))
 
         return score
+
+    def _logits(self, base: Summary, new_texts: Tensor, scale: float) -> tuple[Evidence, Callable[[Tensor], Tensor]]:
+        if self.unnamed:
+            return self.unnamed.logits(base, new_texts, scale, self.weights)
+        evidence = Evidence(base, new_texts, scale)
+        return evidence, lambda images: evidence.terms(images).logits(self.weights)
 
 
 def fit(
@@ -81,27 +96,33 @@ def fit(
     transductive: bool,
     seed: int,
     prior: tuple[float, ...] = PRIOR,
+    unnamed: Unnamed | None = None,
 ) -> SoftDePt:
-    features, labels = _distinct(shots.features.float().cpu(), shots.labels.cpu())
+    features, labels = shots.features.float().cpu(), shots.labels.cpu()
+    keep = distinct(features, labels)
+    features, labels = features[keep], labels[keep]
     texts = _encode(clip, template, classes.base)
-    episodes = rehearse(features, labels, texts, clip.logit_scale, seed)
-    mean = torch.tensor(prior)
-    weights = fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
-    return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights)
+    named = ~unnamed.mask if unnamed else torch.ones(len(texts), dtype=torch.bool)
+    weights = rehearsed_weights(features, labels, texts, named, clip.logit_scale, seed, prior)
+    return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights, unnamed)
+
+
+def rehearsed_weights(
+    features: Tensor,
+    labels: Tensor,
+    texts: Tensor,
+    named: Tensor,
+    logit_scale: float,
+    seed: int,
+    prior: tuple[float, ...] = PRIOR,
+) -> Tensor:
+    """[terms]. Only the classes in the mask `named` take part: the others would teach that names are worthless."""
+    mean, rows = torch.tensor(prior), named[labels]
+    if not named.any():
+        return mean
+    episodes = rehearse(features[rows], (named.cumsum(dim=0) - 1)[labels[rows]], texts[named], logit_scale, seed)
+    return fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
 
 
 def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
     return clip.encode_names(template, names).float().cpu()
-
-
-def _distinct(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Drop near copies within a class. Withheld, a copy would be recognised by its twin, not by its class."""
-    keep = torch.ones_like(labels, dtype=torch.bool)
-    for rows in labels.argsort(stable=True).split(labels.bincount().tolist()):
-        members = features[rows]
-        # For unit vectors, the variance is the mean of 1 - cosine over all pairs. The floor is for rounding.
-        limit = 1 - max(COPY_DISTANCE * float(members.var(dim=0, correction=0).sum()), 1e-5)
-        for start in range(0, len(rows), 1024):
-            to_earlier = (members[start : start + 1024] @ members.T).tril(diagonal=start - 1)
-            keep[rows[start : start + 1024]] = to_earlier.amax(dim=1) < limit
-    return features[keep], labels[keep]

@@ -30,7 +30,7 @@ def rehearse(features: Tensor, labels: Tensor, texts: Tensor, logit_scale: float
         shuffle = torch.randperm(len(labels), generator=generator)
         images, classes = features[shuffle], order.argsort()[labels[shuffle]]
 
-        counts, rank = classes.bincount()[classes], _rank_in_class(classes)
+        counts, rank = classes.bincount()[classes], rank_in_class(classes)
         withheld = (classes >= num_base) | ((rank < counts / FOLDS) & (counts > 1))
         queries = (withheld & (rank < MAX_QUERIES / len(texts))).nonzero()[:MAX_QUERIES, 0]
         # A class without a query could never be the answer, which would count against its whole group.
@@ -90,7 +90,7 @@ def _folds(num_classes: int, generator: torch.Generator) -> Iterator[Tensor]:
         yield from (fold_of_class == fold for fold in range(FOLDS))
 
 
-def _rank_in_class(labels: Tensor) -> Tensor:
+def rank_in_class(labels: Tensor) -> Tensor:
     """For each row, the number of earlier rows with its label."""
     counts = labels.bincount()
     return labels.argsort(stable=True).argsort() - (counts.cumsum(dim=0) - counts)[labels]
