@@ -38,7 +38,7 @@ def test_evaluate_reads_the_labels_that_predict_escaped(fit, decoop, photos):
 
 
 def test_no_escape_reaches_the_terminal(fit, decoop, tiny, photos, monkeypatch):
-    name = "\x1b]0;title\x07\x9b2J"
+    name = "\x1b[31m\x07\x9b2J"
     (photos / "red_fox").rename(photos / name)
     runs = [fit("--new", f"{name}2"), fit("--new", name, fails="has images")]
     runs.append(

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 import xxhash
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
 from decoop import storage
@@ -23,7 +23,7 @@ from decoop.labels import Label
 from decoop.methods.base import Method, Prediction, Scorer
 from decoop.methods.dept import DePt
 from decoop.methods.training import TrainingData
-from decoop.outputs import MODEL
+from decoop.outputs import MODEL, safetensors_metadata
 from decoop.outside import names_a_class
 from decoop.provenance import Provenance
 
@@ -88,13 +88,12 @@ class Model:
         if not path.is_file():
             raise DecoopError(f"There is no model file at {path}.")
         try:
-            with safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                if "decoop_format" not in metadata:
-                    raise DecoopError(f"{path} is a safetensors file, but not a decoop model.")
-                if (version := metadata["decoop_format"]) not in map(str, range(1, FORMAT + 1)):
-                    raise DecoopError(f"{path} has model format {version}, and this decoop reads {FORMAT}. Upgrade.")
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            metadata = safetensors_metadata(path)
+            if "decoop_format" not in metadata:
+                raise DecoopError(f"{path} is a safetensors file, but not a decoop model.")
+            if (version := metadata["decoop_format"]) not in map(str, range(1, FORMAT + 1)):
+                raise DecoopError(f"{path} has model format {version}, and this decoop reads {FORMAT}. Upgrade.")
+            tensors = safetensors.torch.load(path.read_bytes())
             if _checksum(metadata["model"], tensors) != metadata["checksum"]:
                 raise SafetensorError("its checksum is wrong")
             model: Model = storage.rebuild(json.loads(metadata["model"]), tensors, Model)
@@ -105,7 +104,7 @@ class Model:
                 f"{path} needs the method {error}, which is not part of decoop. Install its package, or say where its "
                 f"class is: --trainer MODULE:{error}, or for OPT and DePt as their TUNED key."
             ) from None
-        except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        except (SafetensorError, KeyError, TypeError, json.JSONDecodeError, UnicodeError) as error:
             raise DecoopError(f"{path} is damaged, or its method's fields have changed ({error}).") from error
         return model
 

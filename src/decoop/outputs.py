@@ -1,12 +1,13 @@
 """The files that users name as outputs. One replaces only an earlier file of its own kind that decoop wrote."""
 
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from decoop.errors import DecoopError
 from decoop.files import check_writable, write_atomically
@@ -55,11 +56,19 @@ def holds_something(path: Path) -> bool:
     return path.exists() and not (path.is_file() and path.stat().st_size == 0)
 
 
+def safetensors_metadata(path: Path) -> dict[str, str]:
+    """Read here, because the library cannot open a path that is not UTF-8."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > path.stat().st_size or file.peek(1)[:1] != b"{":
+            raise SafetensorError("it is not a whole safetensors file")
+        return json.loads(file.read(length)).get("__metadata__") or {}
+
+
 def _is_model(path: Path) -> bool:
     try:
-        with safe_open(path, "numpy") as file:
-            return "decoop_format" in (file.metadata() or {})
-    except SafetensorError:
+        return "decoop_format" in safetensors_metadata(path)
+    except (SafetensorError, ValueError):
         return False
 
 

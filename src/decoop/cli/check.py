@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    dataset = dataset_class(args.dataset)(options.data_config(args.dataset, args.root, {}))
+    cfg = options.data_config(args.dataset, args.root, {})
+    dataset = dataset_class(cfg.DATASET.NAME)(cfg)
     faults, splits = find_faults(dataset), dataset.splits
     sizes = f"{len(splits.classnames)} classes, {len(splits.train)} training and {len(splits.test)} test images"
     print(without_escapes("\n".join([*faults, f"{dataset.title}: {sizes}, {len(faults) or 'no'} fault(s)."])))
