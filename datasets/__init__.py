@@ -8,12 +8,13 @@ from decoop.datasets.benchmarks import BENCHMARKS
 from decoop.datasets.demo import OpenWorldDemo
 from decoop.datasets.embeddings import OpenWorldEmbeddings
 from decoop.datasets.folder import OpenWorldFolder
+from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.datasets.split_file import OpenWorldSplit
 from decoop.errors import DecoopError
 
 ENTRY_POINTS = "decoop.datasets"
 _OTHERS: tuple[type[Dataset], ...] = (OpenWorldDemo, OpenWorldFolder, OpenWorldSplit, OpenWorldEmbeddings)
-DATASETS = {dataset.name: dataset for dataset in BENCHMARKS + _OTHERS}
+DATASETS = {dataset.name: dataset for dataset in BENCHMARKS + IMAGENET_VARIANTS + _OTHERS}
 
 
 def dataset_names() -> list[str]:

@@ -1,13 +1,15 @@
 """What every dataset has in common, in the form that Dassl expects."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from decoop.datasets.sampling import draw_shots
 from decoop.datasets.task import Datum, Task, relabelled
+from decoop.errors import DecoopError
 from decoop.files import digest
 
 PREFIX = "OpenWorld"  # Dassl's registries go by class name, and a checkout owns the plain ones
@@ -62,7 +64,9 @@ class Dataset(DatasetView):
         self.splits = splits = self.read()
         self.base, names, shots = splits.base, list(splits.classnames), options.NUM_SHOTS
         val = self.items(splits.val, min(shots, VALIDATION_SHOTS), seed)
-        super().__init__(names, self.items(splits.train, shots, seed), self.items(splits.test), val or None)
+        test = self.items(splits.test)
+        # Dassl needs training images even to test, so a test-only set lends its own, as CoOp's do.
+        super().__init__(names, self.items(splits.train, shots, seed) or test, test, val or None)
         # This part serves a checkout's trainers. Ours ask for the whole dataset, and make the task themselves.
         if options.SUBSAMPLE_CLASSES != "all" or options.BASE_RATIO >= 0:
             task = Task.of(self, cfg, self.base)
@@ -81,6 +85,29 @@ class Dataset(DatasetView):
     def title(self) -> str:
         """As results and tables call it."""
         return self.name
+
+    def tested_on(self, split: str, val_shots: int) -> Self:
+        """For our own runs: `test` becomes that split, and a test-only set has no training images."""
+        if split == "test" and val_shots > 0:
+            raise DecoopError("TEST.VAL_SHOTS needs TEST.SPLIT val.")
+        view = copy.copy(self)
+        view.train_x = [] if self.train_x is self.test else self.train_x
+        if split == "val":
+            val = sorted(self.whole_val(), key=lambda item: (item.label, item.impath))
+            # CoOp's ImageNet gives its test images as the validation split too.
+            if not val or not {item.impath for item in val}.isdisjoint(item.impath for item in self.test):
+                raise DecoopError(
+                    f"{self.title} has no validation split apart from its test images, for TEST.SPLIT val."
+                )
+            # The same for every seed, so that seeds can be averaged and paired.
+            view.test = (
+                val if val_shots < 0 else [val[i] for i in draw_shots((item.label for item in val), val_shots, 0)]
+            )
+        return view
+
+    def whole_val(self) -> list[Datum]:
+        """`val` itself is a few images of each class, as in CoOp."""
+        return self.items(self.splits.val)
 
     def pool(self, labels: Sequence[int]) -> list[Datum]:
         """The images that those classes' shots are drawn from, if they are known."""

@@ -8,6 +8,7 @@ from decoop.datasets.base import Dataset
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.embeddings import OpenWorldEmbeddings
 from decoop.datasets.folder import copies_between
+from decoop.datasets.imagenet_variants import ImageNetVariant
 from decoop.errors import DecoopError
 from decoop.inputs.images import read_image
 from decoop.names import listing
@@ -30,7 +31,10 @@ def find_faults(dataset: Dataset) -> list[str]:
         log.warning(f"{len(copies)} test image(s) have the content of a training image: {listing(copies)}.")
     trained = {label for _, label in splits.train}
     expected = range(len(splits.classnames)) if splits.base is None else splits.base
-    faults += [f"class {splits.classnames[label]!r}: no training image" for label in expected if label not in trained]
+    if not isinstance(dataset, ImageNetVariant):
+        faults += [
+            f"class {splits.classnames[label]!r}: no training image" for label in expected if label not in trained
+        ]
 
     def fault_of(path: str) -> str | None:
         try:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from decoop.datasets.base import Dataset, Row, Splits
+from decoop.datasets.base import Dataset, Datum, Row, Splits
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError, UnreadableImages
 from decoop.inputs.content import content_keys
@@ -40,6 +40,15 @@ class OpenWorldFolder(Dataset):
                 f"{len(copies)} test image(s) are copies of training images: {listing(copies)}. Keep each in one split."
             )
         return splits
+
+    def whole_val(self) -> list[Datum]:
+        """val/ is read only when it is asked for. Without test/ beside it, it is the test set."""
+        if not all((self.root / name).is_dir() for name in ("train", "val", "test")):
+            return []
+        val = read_labelled(self.root / "val", known=self.classnames)
+        if unknown := sorted(set(val.labels).difference(self.classnames)):
+            raise DecoopError(f"{self.root / 'val'} has classes that are not in train or test: {listing(unknown)}.")
+        return self.items(self._rows(val, self.classnames))
 
     @property
     def title(self) -> str:

@@ -55,14 +55,8 @@ def read_imagenet(classnames: Path, images: Path) -> Splits:
     folders = sorted(names)
 
     def rows(split: str) -> list[Row]:
-        files = {folder: _image_names(images / split / folder) for folder in folders}
-        # Leaving a class out would renumber the later ones, and move the border between base and new.
-        if empty := [folder for folder in folders if not files[folder]]:
-            raise DecoopError(
-                f"{images / split} needs a folder of images for each class in {classnames.name}, and has none for "
-                f"{listing(empty)}. Unpack any .tar files. To use fewer classes, remove their lines from that file."
-            )
-        return [(f"{split}/{folder}/{name}", label) for label, folder in enumerate(folders) for name in files[folder]]
+        advice = f"To use fewer classes, remove their lines from {classnames.name}."
+        return [(f"{split}/{path}", label) for path, label in _rows_in(images / split, folders, advice)]
 
     return Splits(images, [names[folder] for folder in folders], rows("train"), rows("val"))
 
@@ -71,6 +65,31 @@ def _image_names(folder: Path) -> list[str]:
     found = _visible(folder) if folder.is_dir() else []
     # The first test only saves time: ImageNet has 1.3 million files.
     return sorted(entry.name for entry in found if entry.name.endswith(".JPEG") or is_image(Path(entry)))
+
+
+def read_imagenet_variant(classnames: Path, images: Path, numbered: bool = False, subset: bool = False) -> Splits:
+    """Test images alone, in a folder for each of ImageNet's classes or, for a `subset`, for some of them.
+
+    A folder bears its class's ID or, if they are `numbered`, its label in ImageNet.
+    """
+    ids = sorted(_keyed_lines(classnames))
+    names = {str(label): name for label, (_, name) in enumerate(ids)} if numbered else dict(ids)
+    present = {entry.name for entry in _visible(images) if entry.is_dir()}
+    if unknown := sorted(present - names.keys()):
+        raise DecoopError(f"{classnames} has no name for the folder(s) {listing(unknown)}.")
+    folders = [folder for folder in names if folder in present] if subset and present else list(names)
+    return Splits(images, [names[folder] for folder in folders], [], _rows_in(images, folders))
+
+
+def _rows_in(images: Path, folders: list[str], advice: str = "") -> list[Row]:
+    files = {folder: _image_names(images / folder) for folder in folders}
+    # Leaving a class out would renumber the later ones, and move the border between base and new.
+    if empty := [folder for folder in folders if not files[folder]]:
+        raise DecoopError(
+            f"{images} needs a folder of images for each class, and has none for {listing(empty)}. Unpack any .tar "
+            f"files. {advice}".strip()
+        )
+    return [(f"{folder}/{name}", label) for label, folder in enumerate(folders) for name in files[folder]]
 
 
 def _posix(path: str) -> str:

@@ -22,6 +22,7 @@ COMMANDS = {
     "sweep": "a grid of trainers, datasets, shots and seeds: here, across GPUs, or on Slurm",
     "report": "tables of finished runs",
     "plot": "figures of finished runs",
+    "words": "the nearest words to each vector of a model's learned context",
     "download": "fetch benchmarks",
     "check": "list everything missing or unreadable in a dataset",
     "embed": "write a dataset's image embeddings to one .npz file",

@@ -8,7 +8,7 @@ from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.formats import FORMATS, render
 from decoop.evaluation.records import Run, find_runs
-from decoop.evaluation.tables import LAYOUTS, tables_of
+from decoop.evaluation.tables import LAYOUTS, build_tables
 from decoop.names import listing
 from decoop.tabular import printable
 
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     asked = args.table or ["summary"]
     names = dict.fromkeys(each for name in asked for each in (ALL if name == "all" else [name]))
     runs = runs_in(args.folders)
-    tables = tables_of(runs, list(names), seeds=args.seeds, with_paper=args.paper, against=args.against)
+    tables = build_tables(runs, list(names), seeds=args.seeds, with_paper=args.paper, against=args.against)
     filled = {table.name for table in tables if table.cells}
     empty = [f"--table {name} needs {LAYOUTS[name].needs}." for name in asked if name not in (*filled, "all")]
     if not filled:

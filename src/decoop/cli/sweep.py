@@ -12,10 +12,11 @@ from decoop.console import NOTICE, Console
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.errors import DecoopError
-from decoop.evaluation.groups import group_runs
-from decoop.evaluation.records import read_run
-from decoop.evaluation.tables import build_tables, render
+from decoop.evaluation.formats import render
+from decoop.evaluation.records import Run, read_run
+from decoop.evaluation.tables import build_tables
 from decoop.runs import executors, slurm
+from decoop.runs.axes import BASE_KEYS, read_axes
 from decoop.runs.sweep import Job, Outcome, by_dataset, plan
 
 CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.txt
@@ -28,6 +29,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5], metavar="N", help="default: 1 to 5")
     parser.add_argument(
         "--base-ratios", nargs="+", type=float, default=[], metavar="RATIO", help="also test each model at these"
+    )
+    parser.add_argument(
+        "--vary",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="a further axis; may be repeated",
+    )
+    protocol = parser.add_mutually_exclusive_group()
+    protocol.add_argument(
+        "--base-to-new", action="store_true", help="also test each model on base classes alone, and on new ones alone"
+    )
+    protocol.add_argument(
+        "--test-on", nargs="+", default=[], metavar="NAME", help="train on all classes, and also test on these datasets"
     )
     parser.add_argument("--cfg", default="", help="vit_b16 (the default), vit_b32, or a YAML file")
     parser.add_argument("--backbone", help=options.BACKBONE_HELP)
@@ -48,14 +64,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     typed = options.typed_keys(args, {"DATASET.ROOT": args.root, "MODEL.BACKBONE.NAME": args.backbone})
-    shared = {"output": args.output, "cfg": args.cfg, "typed": typed, "base_ratios": tuple(args.base_ratios)}
-    jobs = plan(args.trainers, args.datasets, args.shots, args.seeds, **shared)
+    axes = read_axes(args.vary, typed)
+    if args.test_on and (typed | axes).keys().isdisjoint(BASE_KEYS):
+        axes["DATASET.BASE_FRACTION"] = [1]  # as an axis, it keeps these runs' folders apart from open-world ones
+    tests = [{"DATASET.BASE_RATIO": ratio} for ratio in args.base_ratios]
+    tests += [{"DATASET.SUBSAMPLE_CLASSES": group} for group in ("base", "new") if args.base_to_new]
+    shared = {"output": args.output, "cfg": args.cfg, "typed": typed, "targets": tuple(args.test_on)}
+    jobs = plan(args.trainers, args.datasets, args.shots, args.seeds, axes, further_tests=tuple(tests), **shared)
     execute = _executor(args)
     failures: dict[str, list[Job]] = defaultdict(list)
     ready = []
     for own in by_dataset(jobs):
         try:
-            _prepare(own[0], args.download)
+            for job in (own[0], *map(own[0].on, args.test_on)):
+                _prepare(job, args.download)
             ready += own
         except DecoopError as error:
             failures[str(error)] += own
@@ -65,11 +87,20 @@ def run(args: argparse.Namespace) -> int:
             failures[outcome.failure].append(job)
     # The folder of a failed job may hold a run with other settings, which is none of this sweep's.
     runs = (read_run(folder) for outcome in outcomes if not outcome.failure for folder in outcome.folders)
-    if groups := group_runs(filter(None, runs), args.seeds):
-        print(render(build_tables(groups, ["summary"], with_paper=True), "github"), end="", flush=True)
+    _print_tables(list(filter(None, runs)), args, jobs[0].config().TEST.PER_CLASS_RESULT)
     for reason, failed in failures.items():
         print(f"\nerror: {reason}\nFailed: {'; '.join(map(str, failed))}", file=sys.stderr)
     return 1 if failures else 0
+
+
+def _print_tables(runs: list[Run], args: argparse.Namespace, per_class: bool) -> None:
+    names = ["cross-dataset", "domain"] * bool(args.test_on) + ["base-to-new"] * args.base_to_new
+    tables = build_tables(runs, names + ["classes"] * per_class, seeds=args.seeds)
+    if not (args.test_on and tables):
+        shown = [run for run in runs if not (args.base_to_new and run.record["protocol"] in ("base", "new"))]
+        tables = build_tables(shown, ["summary"], seeds=args.seeds, with_paper=True) + tables
+    if tables:
+        print(render(tables, "github"), end="", flush=True)
 
 
 def _prepare(job: Job, may_download: bool) -> None:

@@ -67,6 +67,10 @@ GENERAL = {
     "DATASET.BASE_CLASSES": Key([], list[StrictInt | str], Affects.SETUP),  # by name or label, in place of those two
     "DATASET.SUBSAMPLE_CLASSES": Key("all", Literal["all", "base", "new"], Affects.TESTING),
     "DATASET.BASE_RATIO": Key(-1.0, Ratio, Affects.TESTING),  # share of base images in the test set; -1 keeps all
+    "TEST.SPLIT": Key("test", Literal["test", "val"], Affects.TESTING, omit_default=True),
+    "TEST.VAL_SHOTS": Key(-1, ShotCount, Affects.TESTING, omit_default=True),  # validation images for each class
+    "TEST.PER_CLASS_RESULT": Key(False),  # True logs each class's precision and recall
+    "TEST.COMPUTE_CMAT": Key(False),  # True saves the confusion matrix as cmat.pt
     "TEST.NO_TEST": Key(False),  # True stops when the model is saved
     # The backbone decides its preprocessing. A config may repeat it here, but not change it.
     "INPUT.SIZE": Key([224, 224]),

@@ -10,6 +10,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.data_identity import DataIdentity, identify
 from decoop.evaluation.estimates import Stat
 from decoop.evaluation.records import Record, Run
+from decoop.files import digest
 from decoop.methods import BUILT_IN
 
 
@@ -19,6 +20,7 @@ class Conditions(NamedTuple):
     backbone: str
     shots: int | None
     split: str = "test"
+    val_shots: int = -1
     protocol: str = "OPT"
     base_ratio: float = -1.0
     base_fraction: float = -1.0
@@ -47,12 +49,14 @@ CONDITION_KEYS = {
     "backbone": "MODEL.BACKBONE.NAME",
     "shots": "DATASET.NUM_SHOTS",
     "split": "TEST.SPLIT",
+    "val_shots": "TEST.VAL_SHOTS",
     "base_ratio": "DATASET.BASE_RATIO",
     "base_fraction": "DATASET.BASE_FRACTION",
     "base_seed": "DATASET.BASE_SEED",
     "base_classes": "DATASET.BASE_CLASSES",
     "trained_on": "TRAINED_ON",
 }
+LONGEST_VALUE = 48  # characters in a label
 POOL = "training images"  # stands among a row's settings where it was trained on several sets of them
 
 
@@ -99,7 +103,12 @@ def group_runs(runs: Iterable[Run], seeds: Sequence[int] | None = None) -> list[
 
 
 def row_label(name: str, variant: Record) -> str:
-    return ", ".join([name, *(f"{key} {value}" for key, value in variant.items())])
+    return ", ".join([name, *(f"{key} {value_label(value)}" for key, value in variant.items())])
+
+
+def value_label(value: Any) -> str:
+    text = "unset" if value is None else str(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 12]}... ({digest(value)[:6]})"
 
 
 def natural_order(value: Any) -> tuple[Any, ...]:
@@ -147,17 +156,21 @@ def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence
     """A method that was run in several ways gets a row for each, named by the settings that differ."""
     firsts: dict[str, Record] = {}
     differing: dict[str, set[str]] = defaultdict(set)
+    defaults: dict[str, Record] = defaultdict(dict)
     pools = defaultdict(set)
     for run, dataset, identity in zip(runs, datasets, identities, strict=True):
         method, settings = run.record["method"], run.record["settings"]
         if (first := firsts.setdefault(method, settings)) != settings:
             differing[method] |= {key for key in first | settings if first.get(key) != settings.get(key)}
         pools[method, dataset].add(identity.pool)
+        if not run.record.get("loaded_from"):  # some settings are recorded only where they are not the default
+            config = run.record.get("config", {})
+            defaults[method] |= {key: config[key] for key in config.keys() - settings.keys()}
 
     def variant(record: Record, dataset: str, identity: DataIdentity) -> Record:
         keys = sorted(differing[record["method"]].difference(CONDITION_KEYS.values()))
         pool = {POOL: identity.pool[:6] or "unknown"} if len(pools[record["method"], dataset]) > 1 else {}
-        return {key: record["settings"].get(key) for key in keys} | pool
+        return {key: record["settings"].get(key, defaults[record["method"]].get(key)) for key in keys} | pool
 
     return list(map(variant, (run.record for run in runs), datasets, identities))
 

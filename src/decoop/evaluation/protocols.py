@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.evaluation.data_identity import identify
 from decoop.evaluation.groups import CONDITION_KEYS, Conditions
 from decoop.evaluation.metrics import harmonic_mean
@@ -13,7 +14,6 @@ from decoop.evaluation.records import Record, Run
 
 BASE_TO_NEW = "base-to-new"
 TRANSFER = "cross-dataset"
-IMAGENET_VARIANTS = ("imagenetv2", "imagenet_sketch", "imagenet_a", "imagenet_r")
 
 
 def base_to_new(runs: Sequence[Run]) -> Iterator[Run]:
@@ -40,7 +40,7 @@ def transfer(runs: Sequence[Run], *, same_classes: bool) -> Iterator[Run]:
     """
     away = [run for run in runs if run.record["protocol"] == TRANSFER]
     domains = {run.record["dataset"] for run in away if run.finished and "new" not in run.record["metrics"]}
-    domains.update(IMAGENET_VARIANTS)
+    domains.update(variant.name for variant in IMAGENET_VARIANTS)
     tables = defaultdict(list)
     for run in away:
         if (run.record["dataset"] in domains) == same_classes:
@@ -61,7 +61,7 @@ def transfer(runs: Sequence[Run], *, same_classes: bool) -> Iterator[Run]:
 
 def _model(record: Record, *ignored: str) -> str:
     """Equal for runs of one method with the same settings."""
-    settings = {"TEST.SPLIT": "test"} | {key: value for key, value in record["settings"].items() if key not in ignored}
+    settings = {key: value for key, value in record["settings"].items() if key not in ignored}
     return json.dumps([record["method"], settings], sort_keys=True)
 
 
@@ -69,4 +69,4 @@ def _same_test(record: Record, conditions: Conditions) -> bool:
     """Zero-shot accuracy on a whole split depends neither on the shots nor on which classes are base."""
     own = Conditions.of(record)
     whole = own.base_ratio < 0 and conditions.base_ratio < 0
-    return whole and (own.backbone, own.split) == (conditions.backbone, conditions.split)
+    return whole and all(getattr(own, name) == getattr(conditions, name) for name in ("backbone", "split", "val_shots"))

@@ -97,7 +97,7 @@ class Table:
         return f"{self.layout.title}: {self.conditions}"
 
 
-def tables_of(
+def build_tables(
     runs: Sequence[Run],
     names: Sequence[str],
     *,
@@ -106,24 +106,12 @@ def tables_of(
     against: str | None = None,
 ) -> list[Table]:
     """For each name, a table for each set of conditions that has numbers for it."""
-    selections = ((name, group_runs(LAYOUTS[name].select(runs), seeds)) for name in names)
-    return [table for name, groups in selections for table in build_tables(groups, [name], with_paper, against)]
-
-
-def build_tables(
-    groups: Sequence[Group], names: Sequence[str], with_paper: bool = False, against: str | None = None
-) -> list[Table]:
     members = defaultdict(list)
-    for group in groups:
-        members[group.conditions].append(group)
-    tables = [_table(name, own, with_paper, against) for name in names for own in members.values()]
+    for name in names:
+        for group in group_runs(LAYOUTS[name].select(runs), seeds):
+            members[name, group.conditions].append(group)
+    tables = [_table(name, groups, with_paper, against) for (name, _), groups in members.items()]
     return [table for table in tables if table.cells or not any(group.runs for group in table.groups)]
-
-
-def render(tables: Sequence[Table], form: str) -> str:
-    from decoop.evaluation import formats
-
-    return formats.render(tables, form)
 
 
 def _table(name: str, groups: list[Group], with_paper: bool, against: str | None) -> Table:

@@ -1,13 +1,15 @@
 """Zero-shot CLIP, with one template or an ensemble."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.classes import Classes
-from decoop.methods.base import Method, MethodOptions, Scorer, without_detector
+from decoop.errors import DecoopError
+from decoop.methods.base import OMIT_DEFAULT, Method, MethodOptions, Scorer, without_detector
 from decoop.methods.training import PLAIN_TEMPLATE, TrainingData
 
 # The seven that CLIP's authors selected for ImageNet.
@@ -56,6 +58,15 @@ class ZeroshotCLIP(ZeroShot):
 
 
 class PromptEnsemble(ZeroShot):
+    class Options(MethodOptions):
+        templates: Annotated[tuple[str, ...], OMIT_DEFAULT] = Field(SEVEN_TEMPLATES, min_length=1)
+
+        def check(self, data: TrainingData) -> None:
+            for template in self.templates:
+                if "{}" not in template:
+                    raise DecoopError(f"The template {template!r} needs {{}} where the class name goes.")
+                data.clip.check_names(template, data.classes.names)
+
     @classmethod
-    def fit(cls, data: TrainingData, options: MethodOptions) -> Self:
-        return cls(SEVEN_TEMPLATES)
+    def fit(cls, data: TrainingData, options: Options) -> Self:
+        return cls(options.templates)

@@ -12,6 +12,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
 from decoop.methods.base import without_detector
 from decoop.plugin.choices import chosen_keys, host_flags
+from decoop.runs.class_results import report_classes
 from decoop.runs.dassl_files import count_trained_classes, logged_config
 from decoop.runs.run import log_metrics
 
@@ -19,6 +20,7 @@ from decoop.runs.run import log_metrics
 class OPT:
     def __init__(self, cfg: Any, lab2cname: Mapping[int, str]) -> None:
         """Dassl does not say which classes were trained, so the files have to show that it was the first half."""
+        self.cfg, self.names = cfg, [name for _, name in sorted(lab2cname.items())]
         self.num_base = math.ceil(len(lab2cname) / 2)
         if reason := self._doubt(cfg, len(lab2cname)):
             raise DecoopError(
@@ -37,7 +39,9 @@ class OPT:
         self.parts.append(judge(log_probs.numpy(), base_score.numpy(), label.cpu().numpy(), self.num_base))
 
     def evaluate(self) -> dict[str, float]:
-        return log_metrics(compute_metrics(Outcomes.join(self.parts)))
+        metrics = log_metrics(compute_metrics(outcomes := Outcomes.join(self.parts)))
+        report_classes(self.cfg, outcomes, self.names, Path(self.cfg.OUTPUT_DIR))
+        return metrics
 
     def _doubt(self, cfg: Any, num_classes: int) -> str | None:
         flags, options = host_flags(), cfg.DATASET

@@ -1,7 +1,7 @@
 """A Dassl checkout as the host of our runs: its config, its datasets and its log."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,7 +25,7 @@ from decoop.runs.host import Host
 from decoop.trainers import Trainer
 
 # Dassl's keys that would change a result. If one that we lack is set, the run is refused.
-DECISIVE = ("INPUT.", "OPTIM.", "MODEL.", "DATALOADER.", "TEST.SPLIT", "TEST.FINAL_MODEL")
+DECISIVE = ("INPUT.", "OPTIM.", "MODEL.", "DATALOADER.", "TEST.FINAL_MODEL")
 
 
 class RegisteredTrainer(Trainer):
@@ -64,9 +64,13 @@ class DasslHost(Host):
         name = cfg.DATASET.NAME
         if name not in DATASET_REGISTRY.registered_names() or issubclass(DATASET_REGISTRY.get(name), Dataset):
             return super().dataset(cfg)
-        set_random_seed(cfg.SEED)  # a checkout's datasets draw their shots from the global generator
-        data = {key: cfg.values[key] for key in ("DATASET.NUM_SHOTS", "DATASET.ROOT", "SEED")}
-        return HostDataset(cfg, build_dataset(changed(self.cfg, data | {"DATASET.SUBSAMPLE_CLASSES": "all"})))
+        data = {"DATASET.ROOT": cfg.DATASET.ROOT, "SEED": cfg.SEED, "DATASET.SUBSAMPLE_CLASSES": "all"}
+
+        def build(shots: int) -> Any:
+            set_random_seed(cfg.SEED)  # a checkout's datasets draw their shots from the global generator
+            return build_dataset(changed(self.cfg, data | {"DATASET.NUM_SHOTS": shots}))
+
+        return HostDataset(cfg, build)
 
     def writes_log(self, path: Path) -> bool:
         # If log.txt exists, the checkout starts a file of another name, which parse_test_res.py does not read.
@@ -77,7 +81,8 @@ class DasslHost(Host):
 class HostDataset(Dataset):
     """A checkout's dataset, with its own shots, under the name and template of our benchmark if it is one."""
 
-    def __init__(self, cfg: Config, dataset: Any) -> None:
+    def __init__(self, cfg: Config, build: Callable[[int], Any]) -> None:
+        self.build, dataset = build, build(cfg.DATASET.NUM_SHOTS)
         DatasetView.__init__(self, list(dataset.classnames), dataset.train_x, dataset.test, dataset.val)
         self.root, known = root_of(cfg.DATASET), find_dataset(cfg.DATASET.NAME)
         self._title: str = known.name if known else cfg.DATASET.NAME
@@ -86,6 +91,9 @@ class HostDataset(Dataset):
     @property
     def title(self) -> str:
         return self._title
+
+    def whole_val(self) -> list[Datum]:
+        return self.build(-1).val or []
 
     def pool(self, labels: Sequence[int]) -> list[Datum]:
         return []

@@ -60,9 +60,11 @@ class DasslTrainer:
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             set_random_seed(seed)
-            view = DatasetView(list(task.classes.base), task.shots, task.shots)
+            items = task.shots or task.test  # Dassl cannot build even a zero-shot trainer without any
+            view = DatasetView(list(task.classes.base), items, items)
             trainer = self._build(view, {"OUTPUT_DIR": str(scratch), "SEED": seed, "DATASET.SUBSAMPLE_CLASSES": "base"})
             if trainer.get_model_names():  # a zero-shot trainer has none
+                task.check_shots(experiment.cfg.DATASET.NUM_SHOTS)
                 trainer.train()
             scratch.rename(folder)
         self.folder = folder

@@ -10,6 +10,7 @@ from torch import Tensor
 from decoop.console import log
 from decoop.files import write_atomically
 from decoop.methods.training import Monitor, State
+from decoop.runs.curves import Curves
 
 SECONDS_PER_CHECKPOINT = 10  # the most work that a kill can cost, beyond one step
 LOG_LINES_PER_STAGE = 10
@@ -18,8 +19,8 @@ LOG_LINES_PER_STAGE = 10
 class Checkpoints(Monitor):
     """Files are named by `identity`, so that a run never continues from other data or settings."""
 
-    def __init__(self, folder: Path, identity: str, resume_from: Path | None = None) -> None:
-        self.folder, self.identity = folder, identity
+    def __init__(self, folder: Path, identity: str, curves: Curves, resume_from: Path | None = None) -> None:
+        self.folder, self.identity, self.curves = folder, identity, curves
         self.sources = [folder, resume_from] if resume_from else [folder]
 
     def restore(self, stage: str) -> State | None:
@@ -39,9 +40,11 @@ class Checkpoints(Monitor):
             yield step
             if step == steps[-1] or time.monotonic() - saved_at >= SECONDS_PER_CHECKPOINT:
                 write_atomically(self._path(self.folder, stage), safetensors.torch.save(snapshot(step + 1)))
+                self.curves.write()
                 saved_at = time.monotonic()
 
     def epoch_ended(self, stage: str, epoch: int, epochs: int, loss: Tensor) -> None:
+        self.curves.add({f"train/loss/{stage}": loss}, epoch)
         if epoch == epochs or epoch % max(1, epochs // LOG_LINES_PER_STAGE) == 0:
             log.info(f"{stage}: epoch {epoch}/{epochs}, loss {float(loss):.4f}")
 

@@ -34,7 +34,7 @@ class Experiment:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return self.host.dataset(self.cfg)
+        return self.host.dataset(self.cfg).tested_on(self.cfg.TEST.SPLIT, self.cfg.TEST.VAL_SHOTS)
 
     @cached_property
     def task(self) -> Task:

@@ -1,6 +1,8 @@
 """One method on one dataset with one seed: from its config to a finished run folder."""
 
 import dataclasses
+from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from decoop.files import digest
 from decoop.methods.training import TrainingData
 from decoop.model import Model
 from decoop.runs.checkpoints import Checkpoints
+from decoop.runs.class_results import report_classes, report_classes_again
+from decoop.runs.curves import Curves
 from decoop.runs.experiment import Experiment
 from decoop.runs.host import Host
 from decoop.runs.loading import load_model
@@ -53,10 +57,13 @@ class Run:
         with folder.locked() as result:
             if result and not self.loaded_from:
                 log.info(f"{folder.path} is finished already.\n{END_OF_TRAINING}")
-                return log_metrics(result["metrics"])
+                log_metrics(result["metrics"])
+                report_classes_again(self.cfg, folder.path)
+                return result["metrics"]
             if result and not result["loaded_from"]:  # the run that trained it stays as it is
                 return self._test(folder, save=False)
-            with folder.started(with_log=not self.host.writes_log(folder.path / records.LOG_FILE)):
+            with_log = not self.host.writes_log(folder.path / records.LOG_FILE)
+            with folder.started(with_log), closing(self._curves):
                 self._introduce()
                 self.experiment.check_for_leaks()
                 if not self.predictor:
@@ -77,13 +84,14 @@ class Run:
     def folder(self) -> Path:
         return Path(self.cfg.OUTPUT_DIR).expanduser() if self.cfg.OUTPUT_DIR else self.folder_under(Path("output"))
 
-    def folder_under(self, root: Path, config_name: str = "") -> Path:
-        experiment, options = self.experiment, self.cfg.DATASET
+    def folder_under(self, root: Path, config_name: str = "", tags: Sequence[str] = ()) -> Path:
+        experiment, options, test = self.experiment, self.cfg.DATASET, self.cfg.TEST
         parts = [config_name or Path(experiment.backbone_name.replace("B/", "B").replace("L/", "L")).name.lower()]
         parts.append(f"{options.NUM_SHOTS if options.NUM_SHOTS > 0 else 'all'}shots")
         parts += [options.SUBSAMPLE_CLASSES] * (options.SUBSAMPLE_CLASSES != "all")
         parts += [f"ratio{options.BASE_RATIO}"] * (options.BASE_RATIO >= 0)
         parts += [f"from_{experiment.trained_elsewhere}"] * bool(experiment.trained_elsewhere)
+        parts += [*tags, *[f"val{test.VAL_SHOTS}".removesuffix("-1")] * (test.SPLIT == "val")]
         dataset = experiment.dataset.title.removesuffix(" (generated)")
         return root / slug(dataset) / slug(self.cfg.title()) / slug("_".join(parts)) / f"seed{self.cfg.SEED}"
 
@@ -106,6 +114,10 @@ class Run:
         return RunFolder(self.folder, self.record, any_precision=wanted_precision(self.cfg) == "auto")
 
     @cached_property
+    def _curves(self) -> Curves:
+        return Curves(self.folder)
+
+    @cached_property
     def _device(self) -> str:
         return self.host.tuned.device() if self.host.tuned else describe_device(self.experiment.clip.device)
 
@@ -115,7 +127,7 @@ class Run:
         log.info(
             f"{record['method']} on {record['dataset']}, {self.experiment.backbone_name}, seed {cfg.SEED}, "
             f"protocol {record['protocol']}: {len(task.classes.base)} base and {len(task.classes.new)} new "
-            f"classes, {len(task.test)} test images. Device: {hardware}. Output: {self.folder}"
+            f"classes, {len(task.test)} {cfg.TEST.SPLIT} images. Device: {hardware}. Output: {self.folder}"
         )
         if unused := cfg.unused():
             log.info(f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
@@ -125,7 +137,7 @@ class Run:
 
     def _train(self, folder: RunFolder) -> None:
         experiment, tuned = self.experiment, self.host.tuned
-        if tuned or self.cfg.method.uses_shots:
+        if not tuned and self.cfg.method.uses_shots:
             experiment.task.check_shots(self.cfg.DATASET.NUM_SHOTS)
         if tuned:
             if "DePt" in self.cfg.trainers:  # so that a fault in the images or the backbone shows before it trains
@@ -138,7 +150,7 @@ class Run:
         with folder.timed("encode"):
             shots = experiment.encode_shots()
         identity = digest([folder.record, xxhash.xxh3_64_hexdigest(shots.features.cpu().numpy().tobytes())])
-        monitor = Checkpoints(folder.path / CHECKPOINTS, identity, self._resumed(folder))
+        monitor = Checkpoints(folder.path / CHECKPOINTS, identity, self._curves, self._resumed(folder))
         with folder.timed("train"):
             data = dataclasses.replace(data, shots=shots, monitor=monitor)
             self.model = Model.fit(self.cfg, data, experiment.provenance)
@@ -165,7 +177,11 @@ class Run:
                 parts.append(judge(log_probs.numpy(), base_score.numpy(), truth, len(task.tested.base)))
         outcomes = Outcomes.join(parts)
         metrics = log_metrics(compute_metrics(outcomes))
+        report_classes(cfg, outcomes, task.tested.names, folder.path)
         if save:
+            scalars = {f"{cfg.TEST.SPLIT}/{name}": value for name, value in metrics.items()}
+            self._curves.add(scalars, cfg.values.get("OPTIM.MAX_EPOCH", 0))
+            self._curves.write()
             if self.loaded_from and self.model:
                 self.model.save(folder.path / records.MODEL_FILE)
             images = self.experiment.dataset.names_of(task.test)

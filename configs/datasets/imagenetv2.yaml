@@ -1,0 +1,2 @@
+DATASET:
+  NAME: "OpenWorldImageNetV2"
