@@ -18,7 +18,7 @@ from decoop.backbone.clip import Backbone
 from decoop.classes import Classes
 from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
 from decoop.methods.copies import distinct
-from decoop.methods.softdept_batch import refine
+from decoop.methods.softdept_batch import plain_in_parts, refine
 from decoop.methods.softdept_episodes import fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary
 from decoop.methods.softdept_unnamed import Unnamed
@@ -69,12 +69,18 @@ class SoftDePt(Method):
         counts = functional.pad(base.counts, (0, len(new_texts)))
         num_base = len(classes.base)
 
+        def plain(images: Tensor) -> Tensor:
+            return logits(images)[:, offered].log_softmax(dim=1)
+
         def score(features: Tensor) -> Prediction:
             images = features.float().cpu()
-            log_probs = logits(images)[:, offered].log_softmax(dim=1)
             if self.transductive:
                 anchors = evidence.means[offered]
-                log_probs = refine(log_probs, images - evidence.centre, anchors, counts[offered], base)
+                start = plain_in_parts(plain, images, len(anchors))
+                log_probs = refine(start, images - evidence.centre, anchors, counts[offered], base)
+                del start  # as large as the result
+            else:
+                log_probs = plain(images)
             log_odds = log_probs[:, :num_base].logsumexp(dim=1) - log_probs[:, num_base:].logsumexp(dim=1)
             return Prediction(log_probs.to(features.device), log_odds.sigmoid().to(features.device))
 

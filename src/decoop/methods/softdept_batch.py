@@ -1,5 +1,7 @@
 """Transductive SoftDePt: the unlabelled batch corrects the class means, above all the predicted ones."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -22,8 +24,13 @@ def check_batch(num_images: int, num_classes: int) -> None:
         )
 
 
-def images_at_once(num_classes: int) -> int:
-    return max(128, PAIRS_AT_ONCE // num_classes)
+def plain_in_parts(plain: Callable[[Tensor], Tensor], images: Tensor, num_classes: int) -> Tensor:
+    """`plain(images)`, without its intermediate results for all images at once."""
+    check_batch(len(images), num_classes)
+    log_probs = images.new_empty(len(images), num_classes)
+    for rows, part in _parts(log_probs, images):
+        rows.copy_(plain(part))
+    return log_probs
 
 
 def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base: Summary) -> Tensor:
@@ -38,7 +45,7 @@ def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base:
     second_moment = images.T @ images
     # The floor keeps out subnormal numbers, which slow a CPU many times over.
     state = plain.clamp(min=-25).exp_()  # each image's memberships; after the last round, its log-probabilities
-    parts = list(zip(*(rows.split(images_at_once(len(anchors))) for rows in (state, plain, images)), strict=True))
+    parts = _parts(state, plain, images)
     for rounds_left in reversed(range(ROUNDS)):
         sizes, sums = state.sum(dim=0), state.T @ images
         mass = sizes + anchor_mass
@@ -62,6 +69,12 @@ def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base:
             else:  # rounds that feed on their own answers end too sure of them. This changes no label
                 membership.copy_((log_probs / (1 + trust)).log_softmax(dim=1))
     return state
+
+
+def _parts(by_class: Tensor, *others: Tensor) -> list[tuple[Tensor, ...]]:
+    """Views of a few rows of each tensor. The first is [images, classes]."""
+    rows = max(128, PAIRS_AT_ONCE // by_class.shape[1])
+    return list(zip(*(tensor.split(rows) for tensor in (by_class, *others)), strict=True))
 
 
 def _cosine_without_self(images: Tensor, means: Tensor, own_share: Tensor) -> Tensor:
