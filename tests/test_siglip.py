@@ -1,8 +1,11 @@
 """SigLIP's image tower on the frozen layers, against timm's own."""
 
+from functools import partial
+
 import numpy as np
 import open_clip
 import pytest
+import timm
 import torch
 
 from decoop.backbone.clip import Backbone
@@ -15,11 +18,12 @@ def tiny_siglip(**timm_options):
         "timm_model_name": "vit_base_patch16_siglip_224",
         "timm_pool": "map",
         "timm_proj": "none",
-        "timm_model_kwargs": {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
-        | timm_options,
     }
+    sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
     torch.manual_seed(0)
-    model = open_clip.CustomTextCLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
+    with pytest.MonkeyPatch.context() as patch:  # open_clip 3 has no way to pass these on to timm
+        patch.setattr(timm, "create_model", partial(timm.create_model, **sizes | timm_options))
+        model = open_clip.CustomTextCLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
     for parameter in model.visual.parameters():  # timm starts the biases at zero, which would hide a missing one
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.visual.preprocess_cfg = {"size": 32, "mean": (0.5,) * 3, "std": (0.5,) * 3, "resize_mode": "squash"}
