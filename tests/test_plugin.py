@@ -190,3 +190,45 @@ def test_a_checkouts_trainer_is_trained_on_the_base_classes_and_wrapped(dassl, h
     np.testing.assert_array_equal(routed["predicted"], np.where(zero_shot < 2, tuned["predicted"], zero_shot))
     with pytest.raises(DecoopError, match="does not fit CoOp with this config"):
         wrap("OPT", "other", "--model-dir", "opt", keys=["TRAINER.COOP.N_CTX", 4])
+
+
+def register_dataset(dassl, name, splits_of):
+    """A checkout's dataset. `splits_of` picks train_x, val and test from our EuroSAT."""
+
+    def build(_, cfg):
+        train_x, val, test = splits_of(ours := DATASETS["eurosat"](cfg))
+        return SimpleNamespace(train_x=train_x, val=val, test=test, classnames=ours.classnames)
+
+    dassl.DATASET_REGISTRY[name] = type(name, (), {"__new__": build})
+
+
+def test_a_test_only_set_serves_zero_shot_and_is_never_trained_on(dassl, host_cfg, tmp_path):
+    def run(trainer, output, *words):
+        cfg = host_cfg("TRAINER.NAME", trainer, "DATASET.NAME", "ImageNetV2", "OUTPUT_DIR", output, *words)
+        dassl.build_trainer(cfg).train()
+        return result_in(tmp_path / output)
+
+    register_dataset(dassl, "ImageNetV2", lambda ours: (ours.test, None, ours.test))
+    dassl.TRAINER_REGISTRY.register(dassl_stand_in.CoOp)
+    dassl.TRAINER_REGISTRY.register(type("Untrained", (dassl_stand_in.CoOp,), {"get_model_names": lambda _: []}))
+    for result in run("OpenWorldCLIP", "ours"), run("OPT", "hosts", "TRAINER.OPT.TUNED", "Untrained"):
+        assert (result["dataset"], result["test_images"], result["shots"]) == ("imagenetv2", 24, {})
+    for words in (["DeCoOp", "decoop"], ["OPT", "coop", "TRAINER.OPT.TUNED", "CoOp"]):
+        with pytest.raises(DecoopError, match="No training image"):
+            run(*words)
+
+
+def test_dassls_test_keys_work_on_a_checkouts_dataset(dassl, host_cfg, tmp_path):
+    def run(dataset):
+        keys = ["TEST.SPLIT", "val", "TEST.PER_CLASS_RESULT", True, "TEST.COMPUTE_CMAT", True, "DATASET.NUM_SHOTS", 2]
+        cfg = host_cfg("TRAINER.NAME", "OpenWorldCLIP", "DATASET.NAME", dataset, "OUTPUT_DIR", dataset, *keys)
+        dassl.build_trainer(cfg).train()
+
+    register_dataset(dassl, "Few", lambda ours: (ours.val, ours.train_x, ours.test))  # its val has NUM_SHOTS a class
+    run("Few")
+    assert result_in(tmp_path / "Few")["test_images"] == 36
+    assert (tmp_path / "Few/log.txt").read_text().count("precision:") == 6
+    assert torch.load("Few/cmat.pt", weights_only=False).sum() == pytest.approx(6)
+    register_dataset(dassl, "ImageNet", lambda ours: (ours.train_x, ours.test, ours.test))
+    with pytest.raises(DecoopError, match="no validation split apart from its test images"):
+        run("ImageNet")

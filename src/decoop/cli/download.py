@@ -9,11 +9,12 @@ from decoop.console import log
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.benchmarks import BENCHMARKS
+from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.errors import DecoopError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    names = ", ".join(benchmark.name for benchmark in BENCHMARKS)
+    names = ", ".join(benchmark.name for benchmark in BENCHMARKS + IMAGENET_VARIANTS)
     parser.add_argument("datasets", nargs="+", metavar="DATASET", help=f"any of {names}")
     options.add_root(parser)
 
