@@ -1,11 +1,14 @@
 """With real weights, the wrong backbone and shuffled names are refused, and codes are not."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
 
 from decoop.api import OpenWorldClassifier
+from decoop.datasets.embeddings import Embeddings
 from decoop.errors import DecoopError
 from support import DATA
 
@@ -38,3 +41,9 @@ def test_names_that_belong_to_other_classes(shots, real_clip):
         assert classifier.fit(features, labels).classes_.tolist() == sorted(labels)
     with pytest.raises(DecoopError, match="'violin' looks like 'tiger'"):
         classifier.fit(features, [*names[1:], names[0]])
+
+
+def test_a_file_of_embeddings_that_names_the_wrong_backbone(decoop, shots):
+    other, labels = shots[0][:, np.random.RandomState(0).permutation(512)], np.arange(40) % 2
+    Embeddings("ViT-B/32", "{}", ["a", "b"], other[:40], labels, other[40:], labels).save(Path("a.npz"))
+    decoop("train", "--trainer", "SoftDePt", "--dataset", "a.npz", fails="not those of ViT-B/32")

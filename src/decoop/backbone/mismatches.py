@@ -15,8 +15,8 @@ from decoop.errors import DecoopError
 from decoop.names import listing
 
 LEAST_DIM = 256  # in fewer dimensions, unrelated vectors reach these thresholds by chance
-# Mean cosines between real images with OpenAI's ViT-B models are 0.66 to 0.82. Each image is at 0.33 or more from the
-# probes of its own backbone, and at 0.09 or less from those of the other.
+# Mean cosines between real images with OpenAI's ViT-B models are 0.66 to 0.82. Each image is at 0.33 or more from its
+# own backbone's `_blank_image`, and at 0.09 or less from that of the other backbone and from its `_any_caption`.
 LEAST_COMMON, LEAST_RELATED = 0.4, 0.15
 CLASSES_JUDGED = 256
 CLEAR_MARGIN = 4.0  # in logits
@@ -30,7 +30,8 @@ def check_embeddings(clip: Backbone, features: Tensor) -> None:
             f"X has {features.shape[1]} features, but CLIP is expecting {clip.dim} features as input, which is the "
             f"size of an embedding of {clip.name}."
         )
-    if _form_a_cone(features) and (_probes(clip) @ features.mean(dim=0)).max() < LEAST_RELATED:
+    mean = features.mean(dim=0)
+    if _form_a_cone(features) and all(probe(clip) @ mean < LEAST_RELATED for probe in (_any_caption, _blank_image)):
         raise DecoopError(
             f"These embeddings are not those of {clip.name}: they point away from all that it gives. Name the "
             "backbone that made them, and give them as it made them, without centring or other changes."
@@ -62,8 +63,13 @@ def _form_a_cone(features: Tensor) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _probes(clip: Backbone) -> Tensor:
-    """[2, dim]: what the backbone gives for images of nothing, and for a text that fits any image."""
+def _any_caption(clip: Backbone) -> Tensor:
+    """[dim]. It settles most cases, without the image tower."""
+    return clip.encode_names("{}", ["a photo."])[0].cpu()
+
+
+@functools.lru_cache(maxsize=1)
+def _blank_image(clip: Backbone) -> Tensor:
+    """[dim]. It is needed for backbones such as SigLIP, whose texts lie far from their images."""
     noise = [Image.fromarray(np.random.RandomState(0).randint(256, size=(n, n, 3), dtype=np.uint8)) for n in (2, 16)]
-    image = ImageEncoder(clip, as_displayed=True)(noise, cached=False).mean(dim=0, keepdim=True)
-    return torch.cat([image, clip.encode_names("{}", ["a photo."]).cpu()])
+    return ImageEncoder(clip, as_displayed=True)(noise, cached=False).mean(dim=0)

@@ -10,6 +10,7 @@ from torch import Tensor
 from decoop.backbone import names as backbone_names
 from decoop.backbone.clip import Backbone
 from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.mismatches import check_embeddings
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
 from decoop.console import log
@@ -20,7 +21,7 @@ from decoop.datasets.task import Datum, Task, choose_base
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
 from decoop.files import digest
-from decoop.inputs.images import JPEG_LIBRARY
+from decoop.inputs.images import DECODER, JPEG_LIBRARY
 from decoop.methods.training import Shots
 from decoop.names import listing
 from decoop.provenance import Provenance, image_digests
@@ -80,7 +81,8 @@ class Experiment:
 
     def encode(self, items: Sequence[Datum]) -> Tensor:
         if isinstance(inputs := self.inputs(items), np.ndarray):
-            return torch.from_numpy(inputs)
+            check_embeddings(self.clip, features := torch.from_numpy(inputs))
+            return features
         return ImageEncoder(self.clip, self.dataset.as_displayed)(inputs)
 
     @cached_property
@@ -116,7 +118,9 @@ class Experiment:
         """The part of a run's record that is about its data."""
         task, dataset, group = self.task, self.dataset, self.cfg.DATASET.SUBSAMPLE_CLASSES
         mixed = "cross-dataset" if self.trained_elsewhere else "OPT" if task.classes.new else "closed-world"
-        decoder = None if isinstance(dataset, OpenWorldEmbeddings) else JPEG_LIBRARY
+        decoder = (
+            None if isinstance(dataset, OpenWorldEmbeddings) else DECODER if dataset.as_displayed else JPEG_LIBRARY
+        )
         return {
             "dataset": dataset.title,
             "data": dataset.identity_of(dataset.test),
