@@ -46,7 +46,7 @@ def test_features_and_gradients_are_open_clips_with_those_values(clip):
 def test_the_original_and_its_cache_are_untouched(clip):
     before = ImageEncoder(clip, False)(IMAGES)
     first, again, other = (ImageEncoder(with_norms(clip, shifted(clip, seed)), False) for seed in (0, 0, 1))
-    assert first.clip.fingerprint == again.clip.fingerprint
+    assert first.clip.adaptation == again.clip.adaptation != other.clip.adaptation
     for encoder in (first, other):
         torch.testing.assert_close(encoder(IMAGES), encoder(IMAGES, cached=False))
         assert not np.allclose(encoder(IMAGES), before, atol=1e-3)

@@ -9,6 +9,7 @@ import timm
 import torch
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.siglip_text import has_siglip_text
 from decoop.backbone.vits import SigLipViT
 
 
@@ -47,3 +48,17 @@ def test_features_are_timms_and_only_siglips_own_layout_takes_the_fast_path(opti
     plain = clip.model.encode_image(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1, normalize=True)
     assert isinstance(clip.images.vit, SigLipViT) == is_fast
     torch.testing.assert_close(clip.images(pixels), plain, atol=5e-6, rtol=0)
+
+
+def test_text_features_are_open_clips():
+    text = {"width": 32, "heads": 2, "layers": 2, "no_causal_mask": True, "pool_type": "last", "proj_bias": True}
+    vision = {"image_size": 32, "width": 32, "head_width": 16, "layers": 1}
+    torch.manual_seed(0)
+    model = open_clip.CustomTextCLIP(32, vision, text | {"act_kwargs": {"approximate": "tanh"}})
+    for parameter in model.text.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.visual.preprocess_cfg = {"size": 32}
+    clip, names = Backbone("tiny", model, open_clip.SimpleTokenizer()), [f"fox {number}" for number in range(12)]
+    assert has_siglip_text(model)
+    plain = model.encode_text(open_clip.tokenize(names), normalize=True)
+    torch.testing.assert_close(clip.encode_names("{}", names), plain, atol=5e-6, rtol=0)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from decoop.backbone.clip import Backbone
 from decoop.errors import DecoopError
-from decoop.files import digest
 
 Norms = dict[str, Tensor]  # by the parameter's name within the image tower
 
@@ -31,7 +30,7 @@ def layer_norms(clip: Backbone) -> Norms:
 
 
 def with_norms(clip: Backbone, norms: Norms) -> Backbone:
-    """Holds copies of `norms`, and leaves `clip` as it is. Its fingerprint, and so its cache, is its own."""
+    """Holds copies of `norms`, and leaves `clip` as it is. Its embeddings are cached apart."""
     own, model = layer_norms(clip), clip.images.model
     if {name: value.shape for name, value in norms.items()} != {name: value.shape for name, value in own.items()}:
         raise DecoopError(f"The tuned LayerNorm values do not fit the image tower of {clip.name}.")
@@ -40,5 +39,5 @@ def with_norms(clip: Backbone, norms: Norms) -> Backbone:
     memo = {id(tensor): tensor for tensor in itertools.chain(model.parameters(), model.buffers())}
     for name, value in values.items():
         memo[id(own[name])] = nn.Parameter(value.to(own[name], copy=True), requires_grad=False)
-    fingerprint = digest([clip.fingerprint, xxhash.xxh3_128_hexdigest(safetensors.torch.save(values))])
-    return clip.with_image_tower(copy.deepcopy(clip.images, memo), fingerprint)
+    adaptation = xxhash.xxh3_128_hexdigest(safetensors.torch.save(values))
+    return clip.with_image_tower(copy.deepcopy(clip.images, memo), adaptation)

@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import open_clip
 import torch
@@ -15,12 +15,21 @@ from decoop.backbone import loading, names, text_tower
 from decoop.backbone.devices import choose_device
 from decoop.backbone.image_tower import ImageTower
 from decoop.backbone.layers import autocast
+from decoop.backbone.siglip_text import SigLipText, has_siglip_text
 from decoop.backbone.text_tower import TextTower
 from decoop.backbone.tokenizer import load_tokenizer
 from decoop.backbone.weights import find_weights
 from decoop.backbone.wording import Descriptions, as_prompt, is_read, spoken, written
 from decoop.errors import DecoopError
 from decoop.names import name_key
+
+T = TypeVar("T")
+NameFeatures = dict[tuple[str, str], Tensor]  # by template and name; each is [dim]
+
+
+def _shared(load: Callable[["Backbone"], T]) -> "cached_property[T]":
+    """A part that is loaded once, for a backbone and all that are made from it."""
+    return cached_property(lambda clip: getattr(clip._parent, load.__name__) if clip._parent else load(clip))
 
 
 class Backbone:
@@ -41,6 +50,9 @@ class Backbone:
         self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
         self.descriptions: dict[str, tuple[str, ...]] = {}  # by `name_key`
         self._mean_features: dict[tuple[str, ...], Tensor] = {}  # each fold of an estimate asks for them again
+        self.adaptation = ""  # a digest of the image tower's tuned values, which `fingerprint` does not cover
+        self._name_features: NameFeatures | None = None
+        self._parent: Backbone | None = None
         if device:
             model.visual.to(device)
             model.logit_scale = nn.Parameter(model.logit_scale.to(device), requires_grad=False)
@@ -51,20 +63,20 @@ class Backbone:
         """open_clip's model, all of it on the device."""
         return self._model.to(self.device)
 
-    @cached_property
+    @_shared
     def tokenizer(self) -> Any:
         with _explaining_failure(f"the tokenizer of {self.name}"):
             return self._tokenizer or load_tokenizer(names.resolve(self.name))
 
-    @cached_property
+    @_shared
     def fingerprint(self) -> str:
         return loading.fingerprint(self._model)
 
-    @cached_property
+    @_shared
     def images(self) -> ImageTower:
         return ImageTower(self._model, self.dtype)
 
-    @cached_property
+    @_shared
     def text(self) -> TextTower:
         if self.obstacle:
             raise DecoopError(
@@ -77,24 +89,34 @@ class Backbone:
     def dim(self) -> int:
         return self.encode_names("{}", ["photo"]).shape[1]
 
-    @cached_property
+    @_shared
     def obstacle(self) -> str | None:
         return text_tower.obstacle(self.model, self.tokenizer)
 
-    def with_image_tower(self, tower: ImageTower, fingerprint: str) -> "Backbone":
-        """Another backbone, which shares what this one has loaded of the text tower."""
+    @_shared
+    def _siglip_text(self) -> SigLipText | None:
+        return SigLipText(self.model.text, self.dtype) if has_siglip_text(self.model) else None
+
+    def _changed(self, **attributes: Any) -> "Backbone":
         other = copy.copy(self)
-        other._model, other.images, other.fingerprint = tower.model, tower, fingerprint
+        vars(other).update(attributes, _parent=self)
+        return other
+
+    def with_image_tower(self, tower: ImageTower, adaptation: str) -> "Backbone":
+        other = self._changed(_model=tower.model, images=tower, adaptation=adaptation)
         vars(other).pop("model", None)
         return other
+
+    def remembering(self, known: NameFeatures) -> "Backbone":
+        """Another backbone, whose `encode_names` looks in `known` first and adds to it."""
+        return self._changed(_name_features=known)
 
     def with_descriptions(self, descriptions: Descriptions) -> "Backbone":
         """Another backbone, which reads these labels' descriptions wherever it is given the labels."""
         if not descriptions:
             return self
-        other = copy.copy(self)
-        other.descriptions = self.descriptions | {name_key(key): tuple(texts) for key, texts in descriptions.items()}
-        return other
+        added = {name_key(key): tuple(texts) for key, texts in descriptions.items()}
+        return self._changed(descriptions=self.descriptions | added, _name_features=None)
 
     def descriptions_of(self, classname: str) -> tuple[str, ...]:
         return self.descriptions.get(name_key(classname), ())
@@ -118,6 +140,14 @@ class Backbone:
 
     def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
         """Unit features [classes, dim] of each name written into `template`, or of its descriptions, or of both."""
+        if (known := self._name_features) is None:
+            return self._encode_names(template, classnames)
+        if missing := [name for name in classnames if (template, name) not in known]:
+            features = self._encode_names(template, missing)
+            known |= {(template, name): row for name, row in zip(missing, features, strict=True)}
+        return torch.stack([known[template, name].to(self.device) for name in classnames])
+
+    def _encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
         self.check_names(template, classnames)
         features = self._encode_texts([written(template, name) for name in classnames])
         for row, name in enumerate(classnames):
@@ -137,9 +167,11 @@ class Backbone:
         if self.obstacle is None:
             room = self.tokenizer.context_length - 2  # beside the start and end tokens
             return self.text(self.text.pack([self.text.tokenize(text)[:room] for text in texts], texts))[0]
-        batches = self.tokenizer(list(texts)).to(self.device).split(64)
+        tokens = self.tokenizer(list(texts)).to(self.device)
+        if self._siglip_text:
+            return self._siglip_text(tokens)
         with autocast(self.device, self.dtype):
-            features = torch.cat([self.model.encode_text(batch) for batch in batches])
+            features = torch.cat([self.model.encode_text(batch) for batch in tokens.split(64)])
         return nn.functional.normalize(features.float(), dim=-1)
 
 
