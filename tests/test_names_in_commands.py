@@ -40,7 +40,7 @@ def test_evaluate_reads_the_labels_that_predict_escaped(fit, decoop, photos):
 def test_no_escape_reaches_the_terminal(fit, decoop, tiny, photos, monkeypatch):
     name = "\x1b[31m\x07\x9b2J"
     (photos / "red_fox").rename(photos / name)
-    runs = [fit("--new", f"{name}2"), fit("--new", name, fails="has images")]
+    runs = [fit("--new", f"{name}2"), fit("--new", f"{name}2", "--junk", name, fails="not a folder")]
     runs.append(
         decoop("train", "--trainer", "SoftDePt", "--dataset", "photos", "--backbone", tiny, "--output-dir", "run")
     )

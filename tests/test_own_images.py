@@ -26,11 +26,11 @@ def predict(decoop):
 
 
 def test_fit_learns_and_estimates(fit, predict, tmp_path):
-    found = re.fullmatch(r"Accuracy on 18 held-out .*: ([\d.]+)% \(zero-shot CLIP: ([\d.]+)%\)\n", fit().out)
+    found = re.fullmatch(r"Accuracy on 18 held-out .*: ([\d.]+)% \+/- \d+ \(zero-shot CLIP: ([\d.]+)%\)\n", fit().out)
     assert float(found[1]) == 100 > float(found[2])  # the tiny CLIP's text is random
     rows = predict(write_photos(tmp_path / "unseen", numbers=[20, 21]))
     assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows]
-    assert [list(row) for row in rows] == 6 * [["path", "label", "probability", "base_score"]]
+    assert [list(row) for row in rows] == 6 * [["path", "label", "probability", "base_score", "listed_score"]]
 
 
 @pytest.mark.parametrize("trainer", ["DeCoOp", "DePt", "CoCoOp", "SHIP", "PromptEnsemble"])
@@ -63,7 +63,6 @@ def test_copies_do_not_flatter_the_estimate(fit, tmp_path):
 
 
 def test_fit_refuses(fit, photos, tmp_path):
-    fit("--new", "Red Fox", fails="has images, and is also given as a new name")
     fit("--new", *range(50_001), fails="over the limit of 50,000")
     fit("--template", "a bird", fails="{} where the class name goes")
     fit("--set", "DATASET.NUM_SHOTS", 2, fails="is for `decoop train`")

@@ -15,18 +15,21 @@ from decoop.backbone.encoding import ImageEncoder
 from decoop.config.backbone import wanted_precision
 from decoop.console import log
 from decoop.errors import DecoopError
+from decoop.evaluation.estimate import Estimate
 from decoop.evaluation.metrics import Outcomes, judge
 from decoop.evaluation.records import refuse_model_of_run
+from decoop.evaluation.unlisted import ListedOutcomes
 from decoop.fitted import Fitted
-from decoop.fitting import Estimate, Fitting, embed
+from decoop.fitting import Fitting, count_fitted_on, embed
 from decoop.inputs.arrays import as_inputs, as_labels, labelled_inputs, plain
+from decoop.inputs.descriptions import LabelDescriptions, by_name, described_labels
 from decoop.inputs.images import ImageSource
 from decoop.labels import ClassNames, Label, label_key, name_each, unknown_among
 from decoop.methods import DEFAULT_METHOD, method_class
 from decoop.methods.base import Method
+from decoop.methods.listed import LISTED
 from decoop.model import Model
-from decoop.names import check_class_count, listing
-from decoop.provenance import image_digests
+from decoop.names import check_class_count, listing, name_key
 
 # Paths, files' bytes, PIL images or pixel arrays; or embeddings [images, dim]. A DataFrame may hold either.
 Images = Iterable[ImageSource] | np.ndarray | Tensor
@@ -36,6 +39,12 @@ class Answer(NamedTuple):
     image: ImageSource
     probabilities: np.ndarray  # in the order of `classes_`
     base_score: float
+    listed_score: float | None  # None for a model that has none
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the image seems to be of one of the classes."""
+        return self.listed_score is None or self.listed_score >= LISTED
 
 
 class Unreadable(NamedTuple):
@@ -48,7 +57,9 @@ class OpenWorldClassifier:
     """Learns the classes that `fit` is given images of, and knows `new_classes` by name alone.
 
     Labels are strings or integers, and come back as they were given. CLIP reads each label as its class's name, unless
-    `class_names` gives another: as a mapping from labels, or as a list for the labels 0, 1, and so on.
+    `class_names` gives another: as a mapping from labels, or as a list for the labels 0, 1, and so on. `descriptions`
+    maps labels to one or more texts for CLIP to read, or is a file of them. A described label that has no images is
+    a new class.
 
     `trainer` is a method's name, its "module:Class", or the class itself. `options` are its config keys, such as
     {"OPTIM.MAX_EPOCH": 20}. `backbone` is ViT-B/16 by default, but has to be stated for fitting on embeddings.
@@ -61,6 +72,7 @@ class OpenWorldClassifier:
     new_classes: Sequence[Label] = ()
     _: dataclasses.KW_ONLY
     class_names: ClassNames | None = None
+    descriptions: LabelDescriptions | None = None
     trainer: str | type[Method] = DEFAULT_METHOD
     backbone: str | None = None
     template: str | None = None
@@ -69,27 +81,36 @@ class OpenWorldClassifier:
     device: str | None = None
     precision: str | None = None
 
-    def fit(self, X: Images, y: Iterable[Label]) -> Self:
-        """One error lists every unreadable image, before any training."""
+    def fit(self, X: Images | None = None, y: Iterable[Label] | None = None, *, junk: Images | None = None) -> Self:
+        """Without `X` and `y` it goes by names alone. `junk` is images of no class, for `listed_score`'s threshold.
+
+        One error lists every unreadable image, before any training.
+        """
         fitting = self._fitting(X, y)
-        model, keys = fitting.fit(), fitting.cfg.given
+        model, keys = fitting.fit(None if junk is None else as_inputs(junk)), fitting.cfg.given
         hardware = {key: keys[key] for key in ("DEVICE", "USE_CUDA") if key in keys}
         return self._use(Fitted(model, model.backbone, hardware | {"PRECISION": wanted_precision(fitting.cfg)}))
 
-    def estimate_accuracy(self, X: Images, y: Iterable[Label]) -> Estimate | None:
-        """By fitting afresh with some images held out. None if no class has two different images."""
-        return self._fitting(X, y).estimate()
+    def estimate_accuracy(self, X: Images, y: Iterable[Label], picked: Sequence[bool] | None = None) -> Estimate | None:
+        """By fitting afresh with some images held out. None, with the reason logged, where that would mislead.
 
-    def add_classes(self, names: Sequence[Label]) -> Self:
-        """More classes by name, with no refitting. A label that is there already is not added again."""
+        `picked` marks images that were labelled because a model was wrong or unsure. Those are never held out.
+        """
+        return self._fitting(X, y).estimate(picked)
+
+    def add_classes(self, names: Sequence[Label] = (), descriptions: LabelDescriptions | None = None) -> Self:
+        """More classes by name or description, with no refitting. A label that is there already stays as it is."""
         model = self._fitted().model
-        labels = unknown_among(as_labels(names), [*model.labels, *model.classes.names])
+        described = described_labels(descriptions, like=model.labels)
+        labels = unknown_among([*as_labels(names), *described], [*model.labels, *model.classes.names])
         check_class_count(len(model.labels) + len(labels))
-        texts = list(name_each([model.labels[0], *labels], self.class_names).values())[1:]  # also of the same type
-        classes = dataclasses.replace(model.classes, new=(*model.classes.new, *texts))
-        model = dataclasses.replace(model, classes=classes, labels=(*model.labels, *labels))
+        _, *named = name_each([model.labels[0], *labels], self.class_names).items()  # also of the same type
+        old = by_name(described, dict(zip(model.labels, model.classes.names, strict=True)))
+        if changed := [name for name, texts in old.items() if texts != model.descriptions.get(name_key(name))]:
+            raise DecoopError(f"The model has {listing(changed)} already. To describe them otherwise, fit it anew.")
+        model = model.with_classes(self._fitted().clip, dict(named), by_name(described, dict(named)))
         self._use(dataclasses.replace(self._fitted(), model=model))
-        self.new_classes = model.labels[len(classes.base) :]
+        self.new_classes = model.labels[len(model.classes.base) :]
         return self
 
     def predict(self, X: Images) -> np.ndarray:
@@ -106,26 +127,31 @@ class OpenWorldClassifier:
         """From 0 to 1: higher for an image that is more likely of a class that had training images."""
         return torch.cat([batch.base_score for batch in self._fitted().batches(self._embed(X))]).numpy()
 
+    def listed_score(self, X: Images) -> np.ndarray:
+        """From 0 to 1. Below 0.5, an image seems to be of none of the classes, whatever `predict` answers."""
+        if not self._fitted().model.listed:
+            raise DecoopError("This model has no listed score: it is from a run, or from an older decoop. Fit it anew.")
+        return np.asarray(self._fitted().listed_scores(self._embed(X)))
+
     def score(self, X: Images, y: Iterable[Label]) -> float:
         """The accuracy, from 0 to 1."""
         outcomes = self.evaluate(X, y)
         return float((outcomes.predicted == outcomes.labels).mean())
 
-    def evaluate(self, X: Images, y: Iterable[Label]) -> Outcomes:
+    def evaluate(self, X: Images, y: Iterable[Label]) -> ListedOutcomes:
         """For `decoop.evaluation.metrics.compute_metrics`. Its classes are numbered as in `model_.labels`."""
         fitted, (inputs, labels) = self._fitted(), labelled_inputs(X, y)
         numbers = {label_key(label): number for number, label in enumerate(fitted.model.labels)}
         if unknown := sorted(map(str, unknown_among(dict.fromkeys(labels), fitted.model.labels))):
             raise DecoopError(f"The model does not know the class(es) {listing(unknown)}. Add them as new names.")
         features, truth = embed(fitted.clip, inputs, cached=False), np.array([numbers[label_key(y)] for y in labels])
-        digests = image_digests(inputs if isinstance(inputs, list) else features.numpy())
-        if seen := int(fitted.model.provenance.trained_on(digests).sum()):
+        if seen := count_fitted_on(fitted.model.provenance, inputs, features):
             log.warning(f"The model was fitted on {seen} of these {len(labels)} images, so its scores are too high.")
         parts = []
         for log_probs, base_score in fitted.batches(features):
             own, truth = np.split(truth, [len(log_probs)])
             parts.append(judge(log_probs.numpy(), base_score.numpy(), own, len(fitted.model.classes.base)))
-        return Outcomes.join(parts)
+        return ListedOutcomes(**vars(Outcomes.join(parts)), listed_score=fitted.listed_scores(features))
 
     def stream(self, images: Iterable[ImageSource]) -> Iterator[Answer | Unreadable]:
         """Any number of images in constant memory, unless the method is transductive. A bad one stops nothing."""
@@ -135,14 +161,12 @@ class OpenWorldClassifier:
             batches = [[pair for batch in batches for pair in batch]]
         for batch in batches:
             good = [features for _, features in batch if isinstance(features, np.ndarray)]
-            parts = fitted.batches(torch.from_numpy(np.stack(good))) if good else ()
-            answers = (row for part in parts for row in zip(fitted.probabilities(part), part.base_score, strict=True))
+            answers = fitted.answers(torch.from_numpy(np.stack(good))) if good else iter(())
             for image, outcome in batch:
                 if isinstance(outcome, DecoopError):
                     yield Unreadable(image, str(outcome))
                 else:
-                    probabilities, base_score = next(answers)
-                    yield Answer(image, probabilities, float(base_score))
+                    yield Answer(image, *next(answers))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """It replaces an earlier model, and no other file."""
@@ -171,6 +195,9 @@ class OpenWorldClassifier:
         self = cls(
             model.labels[len(model.classes.base) :],
             class_names=names if model.labels != model.classes.names else None,
+            descriptions={label: model.descriptions.get(name_key(name), ()) for label, name in names.items()}
+            if model.descriptions
+            else None,
             trainer=model.trainer,
             backbone=backbone or model.backbone,
             template=model.settings.get("DATASET.TEMPLATE") or None,
@@ -197,13 +224,15 @@ class OpenWorldClassifier:
         # `poor_score` is about scikit-learn's blobs in the plane, which are not CLIP embeddings.
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags(poor_score=True))
 
-    def _fitting(self, X: Images, y: Iterable[Label]) -> Fitting:
+    def _fitting(self, X: Images | None, y: Iterable[Label] | None) -> Fitting:
         trainer = self.trainer if isinstance(self.trainer, str) else self.trainer.__name__
         flags = {"DEVICE": self.device, "PRECISION": self.precision}
         flags |= {"TRAINER.NAME": trainer, "MODEL.BACKBONE.NAME": self.backbone, "DATASET.TEMPLATE": self.template}
         typed = {key: str(value) for key, value in flags.items() if value is not None} | {"SEED": plain(self.seed)}
         options = {key: plain(value) for key, value in (self.options or {}).items()}
-        return Fitting.of(typed, options, *labelled_inputs(X, y), as_labels(self.new_classes), self.class_names)
+        inputs, labels = ([], []) if _is_nothing(X) and _is_nothing(y) else labelled_inputs(X, y)
+        new = as_labels(self.new_classes)
+        return Fitting.of(typed, options, inputs, labels, new, self.class_names, self.descriptions)
 
     def _use(self, fitted: Fitted) -> Self:
         fitted.scorer  # noqa: B018  (a missing backbone or a name that is too long shows now)
@@ -222,3 +251,7 @@ class OpenWorldClassifier:
 
     def _embed(self, X: Images) -> Tensor:
         return embed(self._fitted().clip, as_inputs(X), cached=False)
+
+
+def _is_nothing(given: Any) -> bool:
+    return given is None or (isinstance(given, list | tuple) and not given)

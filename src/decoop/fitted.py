@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from decoop.config.config import Config
 from decoop.config.reading import Flat
 from decoop.errors import DecoopError
 from decoop.methods.base import Prediction, Scorer
-from decoop.methods.scoring import score_batches
+from decoop.methods.listed import Measure
+from decoop.methods.scoring import IMAGES_AT_ONCE, score_batches
 from decoop.model import Model
 
 
@@ -42,6 +44,10 @@ class Fitted:
         return self.model.scorer(self.clip, self.model.classes)
 
     @cached_property
+    def listed_scorer(self) -> Measure | None:
+        return self.model.listed.scorer() if self.model.listed else None
+
+    @cached_property
     def columns(self) -> np.ndarray:
         """The model's column for each label in sorted order, which is scikit-learn's."""
         return np.array(sorted(range(len(self.model.labels)), key=self.model.labels.__getitem__))
@@ -49,6 +55,17 @@ class Fitted:
     def batches(self, features: Tensor) -> Iterator[Prediction]:
         """A few images at a time, so that no matrix of all images by all classes is held. Columns are the model's."""
         return score_batches(self.scorer, features, self.clip.device, self.model.method.needs_whole_batch)
+
+    def listed_scores(self, features: Tensor) -> np.ndarray | None:
+        score = self.listed_scorer
+        return torch.cat([score(part) for part in features.split(IMAGES_AT_ONCE)]).numpy() if score else None
+
+    def answers(self, features: Tensor) -> Iterator[tuple[np.ndarray, float, float | None]]:
+        """Each image's probabilities, base score and listed score."""
+        listed = self.listed_scores(features)
+        scores = [None] * len(features) if listed is None else listed.tolist()
+        parts = (zip(self.probabilities(b), b.base_score.tolist(), strict=True) for b in self.batches(features))
+        return ((*row, score) for row, score in zip(chain.from_iterable(parts), scores, strict=True))
 
     def probabilities(self, batch: Prediction) -> np.ndarray:
         """[images, classes], in the order of the sorted labels."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.mismatches import check_embeddings, check_names_fit
+from decoop.backbone.vocabulary import encode_vocabulary
 from decoop.classes import Classes
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
@@ -20,11 +21,16 @@ from decoop.console import log
 from decoop.datasets.embeddings import unit_length
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError
+from decoop.evaluation.estimate import Answers, Estimate, estimate, objection
 from decoop.inputs.arrays import Inputs
+from decoop.inputs.descriptions import LabelDescriptions, by_name, described_labels
 from decoop.inputs.labelled import refuse_two_labels
-from decoop.labels import ClassNames, Label, label_key, name_each, unknown_among
+from decoop.labels import ClassNames, Label, name_each, unknown_among
+from decoop.methods import DEFAULT_METHOD
+from decoop.methods.listed import fit_detector
 from decoop.methods.scoring import score_batches
 from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
+from decoop.methods.unnamed import warn_of_unnamed, with_unnamed
 from decoop.methods.zeroshot import ZeroShot
 from decoop.model import Model
 from decoop.names import listing
@@ -34,19 +40,12 @@ FOLDS = 5
 RUN_KEYS = ("DATASET.", "OUTPUT_DIR", "RESUME", "TEST.")
 
 
-class Estimate(NamedTuple):
-    """Percent of held-out images that got their own label, among all names."""
-
-    accuracy: float
-    zero_shot: float
-    images: int
-
-
 @dataclass(frozen=True)
 class Fitting:
     cfg: Config
     data: TrainingData
     labels: tuple[Label, ...]  # of `data.classes.names`
+    order: list[int] = dataclasses.field(default_factory=list)  # each shot's place among the inputs
 
     @classmethod
     def of(
@@ -57,7 +56,9 @@ class Fitting:
         labels: Sequence[Label],
         new: Sequence[Label],
         class_names: ClassNames | None = None,
+        descriptions: LabelDescriptions | None = None,
     ) -> "Fitting":
+        """There may be no `inputs`, for names alone."""
         if idle := [key for key in options if key.startswith(RUN_KEYS) and key != "DATASET.TEMPLATE"]:
             raise DecoopError(f"{listing(idle)} is for `decoop train`. Fitting uses every image that it is given.")
         cfg = Config({"DATASET.NUM_SHOTS": -1} | typed | dict(options))
@@ -67,9 +68,15 @@ class Fitting:
             raise DecoopError(
                 'Say which backbone made these embeddings, as in backbone="ViT-B/32". Several have the same size.'
             )
-        classes, every_label = _classes_of(labels, new, class_names)
-        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME)
+        if not labels and cfg.method.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
+            raise DecoopError(f"{cfg.trainers[-1]} needs images. With names alone, use the default trainer.")
+        described = described_labels(descriptions, like=labels or new)
+        classes, every_label = _classes_of(labels, [*new, *described], class_names)
+        texts = by_name(described, dict(zip(every_label, classes.names, strict=True)))
+        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME).with_descriptions(texts)
         data = cfg.training_data(clip, classes, PLAIN_TEMPLATE)
+        if not labels:
+            return cls(cfg, data, every_label)
         number_of = {label: number for number, label in enumerate(every_label)}
         features, numbers = embed(clip, inputs, cached=True), torch.tensor([number_of[label] for label in labels])
         check_names_fit(clip, data.template, classes.base, features, numbers)
@@ -77,40 +84,60 @@ class Fitting:
         order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
         images = [inputs[index] for index in order] if isinstance(inputs, list) else None
         shots = Shots(features[order].to(clip.device), numbers[order].to(clip.device), images)
-        return cls(cfg, dataclasses.replace(data, shots=shots), every_label)
+        return cls(cfg, with_unnamed(dataclasses.replace(data, shots=shots)), every_label, order)
 
-    def fit(self) -> Model:
-        shots = self.data.shots
+    def fit(self, junk: Inputs | None = None) -> Model:
+        data, shots = self.data, self.data.shots
+        warn_of_unnamed(data, "--classes, or `descriptions` in Python")
         digests = torch.from_numpy(image_digests(shots.images or shots.features.cpu().numpy()))
-        model = Model.fit(self.cfg, self.data, Provenance(self.data.seed, digests=digests))
-        return dataclasses.replace(model, labels=self.labels)
+        provenance, junk_features = Provenance(data.seed, digests=digests), None
+        if junk is not None:
+            junk_features = embed(data.clip, junk, cached=True)
+            if both := count_fitted_on(provenance, junk, junk_features):
+                raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
+        model = Model.fit(self.cfg, data, provenance)
+        listed = fit_detector(data, encode_vocabulary(data.clip), junk_features)
+        return dataclasses.replace(model, labels=self.labels, listed=listed)
 
-    def estimate(self) -> Estimate | None:
+    def estimate(self, picked: Sequence[bool] | None = None) -> Estimate | None:
         """Cross-validation; for trainers that take gradients, which are slow, its first fold alone."""
-        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds()
+        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds(picked)
         zero_shot = ZeroShot((self.data.template,)).scorer(clip, classes)
-        right, total = np.zeros(2), 0
+        truth: list[int] = []
+        best: tuple[list[Any], list[Any]] = [], []  # each held-out image's top class, by the model and by zero-shot
         for fold in range(1 if self.data.recipe else FOLDS):
             if (held := folds == fold).any():
                 kept = (~held).nonzero()[:, 0].tolist()
                 rest = Shots(shots.features[kept], shots.labels[kept], shots.images and [shots.images[i] for i in kept])
                 model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
-                for column, scorer in enumerate((model.scorer(clip, classes), zero_shot)):
+                for own, scorer in zip(best, (model.scorer(clip, classes), zero_shot), strict=True):
                     parts = score_batches(scorer, shots.features[held], clip.device, model.method.needs_whole_batch)
-                    predicted = torch.cat([part.log_probs.argmax(dim=1) for part in parts])
-                    right[column] += int((predicted == shots.labels[held].cpu()).sum())
-                total += int(held.sum())
-        return Estimate(100 * right[0] / total, 100 * right[1] / total, total) if total else None
+                    own.extend(part.log_probs.max(dim=1) for part in parts)
+                truth += shots.labels[held].tolist()
+        reason: str | None = "that needs a class with two different images, not both from the review page"
+        if truth:
+            labels, (fitted, by_names) = np.array(truth), (Answers.of(parts, truth) for parts in best)
+            if not (reason := objection(labels, fitted, by_names, ~self.data.named.numpy())):
+                return estimate(labels, fitted, by_names)
+        log.warning(f"No accuracy estimate: {reason}. `decoop evaluate` measures it on other images.")
+        return None
 
-    def _folds(self) -> Tensor:
-        """Each image's fold. Copies share one, and a class's only picture is in none (-1)."""
+    def _folds(self, picked: Sequence[bool] | None) -> Tensor:
+        """Each image's fold. Copies share one. A class's only picture is in none (-1), nor is a `picked` image."""
         every_feature, labels = self.data.shots.features.cpu(), self.data.shots.labels.cpu()
+        if picked is not None and len(picked) != len(labels):
+            raise DecoopError(f"There are {len(labels)} images, but `picked` has {len(picked)} entries.")
+        is_fair = torch.ones(len(labels), dtype=torch.bool)
+        if picked is not None:
+            is_fair = ~torch.from_numpy(np.asarray(picked, dtype=bool)[self.order])
         folds = torch.full_like(labels, -1)
         for rows in by_class(labels.tolist()).values():
             features = every_feature[rows]  # sorted, so copies are neighbours
             is_another = (features[1:] * features[:-1]).sum(dim=1) < 1 - 1e-5
             if is_another.any():
-                folds[rows] = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)]) % FOLDS
+                pictures = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)])
+                fair = ~torch.isin(pictures, pictures[~is_fair[rows]])
+                folds[torch.tensor(rows)[fair]] = pictures[fair].unique(return_inverse=True)[1] % FOLDS
         return folds
 
 
@@ -123,18 +150,19 @@ def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
     return features
 
 
+def count_fitted_on(provenance: Provenance, inputs: Inputs, features: Tensor) -> int:
+    return int(provenance.trained_on(image_digests(inputs if isinstance(inputs, list) else features.numpy())).sum())
+
+
 def _classes_of(
     labels: Sequence[Label], new: Sequence[Label], class_names: ClassNames | None
 ) -> tuple[Classes, tuple[Label, ...]]:
     """The classes, and the label of each. Those with images are sorted by name, whatever their labels."""
-    known = set(map(label_key, set(labels)))
-    if both := [label for label in new if label_key(label) in known]:
-        raise DecoopError(f"{listing(both)} has images, and is also given as a new name. Leave out one or the other.")
-    new = unknown_among(new, ())
+    new = unknown_among(new, set(labels))  # a name that has images is a class with images
     names = name_each([*labels, *new], class_names)
+    if not names:
+        raise DecoopError("There is nothing to fit. Give labelled images, or the names of classes.")
     if len(names) < 2:
-        raise DecoopError(f"There is only one class, {labels[0]!r}. Add images of another, or a new name.")
-    if not isinstance(labels[0], str) and class_names is None:
-        log.warning("The labels are numbers, which tell CLIP nothing. `class_names` can say what each stands for.")
+        raise DecoopError(f"There is only one class, {next(iter(names))!r}. Add images of another, or a new name.")
     base = sorted(set(labels), key=names.__getitem__)
     return Classes(*(tuple(names[label] for label in group) for group in (base, new))), (*base, *new)

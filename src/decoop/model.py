@@ -14,6 +14,7 @@ from torch import Tensor
 
 from decoop import storage
 from decoop.backbone.clip import Backbone
+from decoop.backbone.wording import Descriptions
 from decoop.classes import Classes
 from decoop.config.config import Config
 from decoop.config.keys import WRAPPERS, Affects
@@ -22,6 +23,7 @@ from decoop.evaluation.records import MODEL_FILE
 from decoop.labels import Label
 from decoop.methods.base import Method, Prediction, Scorer
 from decoop.methods.dept import DePt
+from decoop.methods.listed import ListedDetector
 from decoop.methods.training import TrainingData
 from decoop.outputs import MODEL, safetensors_metadata
 from decoop.outside import names_a_class
@@ -40,6 +42,8 @@ class Model:
     settings: dict[str, Any]  # the config keys that it was trained with
     provenance: Provenance = field(default_factory=Provenance)
     labels: tuple[Label, ...] = ()  # what the user calls each of `classes.names`, which is what the backbone reads
+    descriptions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as the backbone holds them
+    listed: ListedDetector | None = None  # only `decoop fit` makes one
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -54,7 +58,7 @@ class Model:
         untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {WRAPPERS["OPT"]}
         settings = {key: value for key, value in cfg.settings().items() if key not in untrained}
         model = cls(cfg.trainers[-1], method, data.classes, clip.name, clip.fingerprint, settings, provenance)
-        return model.wrapped(cfg)
+        return dataclasses.replace(model, descriptions=clip.descriptions).wrapped(cfg)
 
     @property
     def tuned(self) -> "Model":
@@ -68,6 +72,17 @@ class Model:
         own = {key: value for key, value in cfg.settings().items() if key.startswith("TRAINER.DEPT.")}
         method = DePt(self.tuned.method, cfg.TRAINER.DEPT.DETECTOR)
         return dataclasses.replace(self, trainer="DePt", method=method, settings=self.settings | own)
+
+    def with_classes(self, clip: Backbone, names: dict[Label, str], descriptions: Descriptions) -> "Model":
+        """With further classes that have no images."""
+        clip, added = clip.with_descriptions({**self.descriptions, **descriptions}), tuple(names.values())
+        return dataclasses.replace(
+            self,
+            classes=Classes(self.classes.base, self.classes.new + added),
+            labels=(*self.labels, *names),
+            descriptions=clip.descriptions,
+            listed=self.listed and self.listed.with_names(clip, added),
+        )
 
     def digest(self) -> str:
         """Of what was learned."""
@@ -119,6 +134,7 @@ class Model:
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         """`classes.base` may be any of the model's base classes, as on another dataset."""
         method, trained = storage.on_device(self.method, clip.device), self.classes.base
+        clip = clip.with_descriptions(self.descriptions)
         if classes.base in (trained, ()):
             return method.scorer(clip, classes)
         score = method.scorer(clip, Classes(trained, classes.new))

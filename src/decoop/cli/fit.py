@@ -7,8 +7,10 @@ from pathlib import Path
 from decoop.cli import options
 from decoop.config.reading import pairs
 from decoop.console import log
+from decoop.errors import DecoopError
 from decoop.evaluation.records import refuse_model_of_run
-from decoop.inputs.labelled import read_labelled
+from decoop.inputs.labelled import Labelled, read_labelled
+from decoop.labels import unknown_among
 from decoop.methods import DEFAULT_METHOD
 from decoop.names import listing
 from decoop.outputs import MODEL
@@ -30,30 +32,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    new, images = options.new_names(args), read_labelled(args.images)
-    images.refuse_empty_classes(allowed=new)
+    described, junk = options.descriptions(args), options.junk_images(args)
+    images = read_labelled(args.images) if args.images else Labelled([], [])
+    new = unknown_among([*options.new_names(args), *described], set(images.labels))
+    if not images.paths and not new:
+        raise DecoopError("Give a folder of labelled images, or the names of classes after --new, or both.")
+    images.refuse_empty_classes(allowed=list(map(str, new)))
     MODEL.check(args.output)
     refuse_model_of_run(args.output)
     counted = [f"{label!r} ({count})" for label, count in sorted(Counter(images.labels).items())]
-    log.info(f"Classes with images: {listing(counted, CLASSES_SHOWN)}")
+    if counted:
+        log.info(f"Classes with images: {listing(counted, CLASSES_SHOWN)}")
     if new:
         log.info(f"Classes by name alone: {listing(list(map(repr, new)), CLASSES_SHOWN)}")
     from decoop.api import OpenWorldClassifier
 
     choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed", "device", "precision")}
-    classifier = OpenWorldClassifier(new, **choices, options=pairs(args.opts)).fit(images.paths, images.labels)
+    classifier = OpenWorldClassifier(new, descriptions=described, **choices, options=pairs(args.opts))
+    classifier.fit(images.paths, images.labels, junk=junk or None)
     classifier.save(args.output)
     classes = classifier.model_.classes
-    log.info(
-        f"Wrote {args.output}: {classifier.model_.trainer} on {len(images.paths)} images of {len(classes.base)} "
-        f"classes, and {len(classes.new)} more by name."
-    )
-    if args.no_estimate:
+    learned = f"{classifier.model_.trainer} on {len(images.paths)} images of {len(classes.base)} classes, and "
+    by_name = f"{len(classes.new)} {'more' if classes.base else 'classes'} by name"
+    log.info(f"Wrote {args.output}: {learned if classes.base else ''}{by_name}.")
+    if args.no_estimate or not images.paths:
         return
     if estimate := classifier.estimate_accuracy(images.paths, images.labels):
         print(
-            f"Accuracy on {estimate.images} held-out images of the classes that have images: "
-            f"{estimate.accuracy:.1f}% (zero-shot CLIP: {estimate.zero_shot:.1f}%)"
+            f"Accuracy on {estimate.images} held-out images, as a mean over the classes that have images: "
+            f"{estimate.accuracy:.1f}% +/- {estimate.margin:.0f} "
+            f"(zero-shot CLIP: {estimate.zero_shot:.1f}%)"
         )
-    else:
-        log.info("No accuracy estimate: that needs a class with two different images.")

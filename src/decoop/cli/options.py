@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 from decoop.config.config import Config
 from decoop.config.reading import Flat, pairs
 from decoop.datasets import DATASETS, dataset_keys
+from decoop.errors import DecoopError
+from decoop.inputs.descriptions import described_labels
+from decoop.inputs.folders import find_images
 from decoop.inputs.name_lists import names_from_words, read_names
+from decoop.labels import Label
 from decoop.methods import BUILT_IN
 
 if TYPE_CHECKING:
@@ -45,8 +49,16 @@ def add_set(parser: argparse.ArgumentParser) -> None:
 
 def add_labelled_images(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "images", type=Path, metavar="FOLDER", help="a folder for each class, or a CSV of path and label"
+        "images", nargs="?", type=Path, metavar="FOLDER", help="a folder for each class, or a CSV of path and label"
     )
+    parser.add_argument("--junk", type=Path, metavar="FOLDER", help="images that are of none of the classes")
+
+
+def junk_images(args: argparse.Namespace) -> list[Path]:
+    paths = list(find_images(args.junk)) if args.junk and args.junk.is_dir() else []
+    if args.junk and not paths:
+        raise DecoopError(f"{args.junk} is not a folder that holds images.")
+    return paths
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -58,12 +70,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def load_classifier(args: argparse.Namespace) -> "OpenWorldClassifier":
-    new = new_names(args)
+    new, described = new_names(args), descriptions(args)
     from decoop.api import OpenWorldClassifier
 
     choices = {name: getattr(args, name) for name in ("trainer", "device", "precision")}
     classifier = OpenWorldClassifier.load(args.model, args.backbone, **choices)
-    return classifier.add_classes(new) if new else classifier
+    return classifier.add_classes(new, described) if new or described else classifier
 
 
 def add_new_names(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +88,11 @@ def add_new_names(parser: argparse.ArgumentParser) -> None:
         help="classes without images; NAMES.txt is read as one name a line",
     )
     parser.add_argument("--new-file", type=Path, metavar="FILE", help="the same from a file of any name")
+    parser.add_argument("--classes", type=Path, metavar="FILE", help="a table of label and description, or JSON")
+
+
+def descriptions(args: argparse.Namespace) -> dict[Label, tuple[str, ...]]:
+    return described_labels(args.classes, like=())
 
 
 def new_names(args: argparse.Namespace) -> list[str]:

@@ -16,14 +16,15 @@ from decoop.names import listing
 from decoop.outputs import PAGE
 from decoop.tabular import printable, write_csv
 
-COLUMNS = ("path", "label", "probability", "base_score")
-Row = tuple[str, str, float, float]
+COLUMNS = ("path", "label", "probability", "base_score", "listed_score")
+Row = tuple[str, str, float, float, float | None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders searched at any depth")
     parser.add_argument("-k", "--top-k", type=int, default=1, metavar="K", help="rows for each image, the best first")
+    parser.add_argument("--keep-all", action="store_true", help="also label images that seem to be of no class")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page of each label's least certain images")
 
@@ -57,14 +58,16 @@ def run(args: argparse.Namespace) -> int:
                 failed += 1
                 log.error(printable(f"{path}: {answer.reason}"))
                 continue
-            best = (-answer.probabilities).argsort(kind="stable")[: args.top_k]
-            sheet.add(path, labels[best[0]], float(answer.probabilities[best[0]]))
+            answered = answer.is_listed or args.keep_all
+            best = (-answer.probabilities).argsort(kind="stable")[: args.top_k if answered else 1]
+            sheet.add(path, labels[best[0]] if answered else "none of these", float(answer.probabilities[best[0]]))
             for label in best:
                 yield (
                     path,
-                    labels[label],
+                    labels[label] if answered else "",
                     round(float(answer.probabilities[label]), 6),
                     round(answer.base_score, 6),
+                    answer.listed_score and round(answer.listed_score, 6),
                 )
 
     _print(rows(), args.format, (widest, max(map(len, labels))))
@@ -103,7 +106,7 @@ def _print(rows: Iterator[Row], form: str, widths: tuple[int, int]) -> None:
         # With ./ in front, a path that starts like a formula is harmless, and still that path.
         write_csv(sys.stdout, ((f"./{row[0]}" if row[0][0] in "=+-@ " else row[0], *row[1:]) for row in rows))
     else:
-        line = f"{{:{max(widths[0], 4)}}}  {{:{max(widths[1], 5)}}}  {{:>11}}  {{:>10}}".format
+        line = f"{{:{max(widths[0], 4)}}}  {{:{max(widths[1], 5)}}}  {{:>11}}  {{:>10}}  {{:>12}}".format
         print(line(*COLUMNS))
-        for path, label, probability, base_score in rows:
-            print(line(printable(path), printable(label), f"{probability:.3f}", f"{base_score:.3f}"))
+        for path, label, *scores in rows:
+            print(line(printable(path), printable(label), *("" if x is None else f"{x:.3f}" for x in scores)))

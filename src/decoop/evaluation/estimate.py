@@ -1,8 +1,10 @@
 """An accuracy estimate from held-out training images, for data that is seldom a fair sample."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 # Points by which a model may be surer than it is right on a fair sample: the fitted one, and it plus zero-shot CLIP.
 FITTED_SHORTFALL, JOINT_SHORTFALL = 4, 20
@@ -24,6 +26,12 @@ class Answers(NamedTuple):
     right: np.ndarray  # [images]
     confidence: np.ndarray  # [images], the probability of the answer
 
+    @classmethod
+    def of(cls, best: Sequence[tuple[Tensor, Tensor]], labels: Sequence[int]) -> "Answers":
+        """From batches of the top classes' log-probabilities and numbers."""
+        log_probs, predicted = (np.concatenate(column) for column in zip(*best, strict=True))
+        return cls(predicted == labels, np.exp(log_probs))
+
     def shortfall(self) -> float:
         return 100 * float(self.confidence.mean() - self.right.mean()) if len(self.right) else 0.0
 
@@ -35,7 +43,7 @@ def objection(labels: np.ndarray, fitted: Answers, zero_shot: Answers, unnamed: 
     # Images that were picked because a model got them wrong also fool related models, and these do not notice.
     by_name = Answers(*(column[~unnamed[labels]] for column in zero_shot))
     if fitted.shortfall() > FITTED_SHORTFALL and fitted.shortfall() + by_name.shortfall() > JOINT_SHORTFALL:
-        return "these images are harder than they look, as corrected mistakes are, so it would be too low"
+        return "these images look like a model's mistakes rather than a fair sample, so it could be far too low"
     return None
 
 

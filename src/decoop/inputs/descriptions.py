@@ -1,15 +1,47 @@
-"""Files that say in words what each label means."""
+"""What each label means, in words: from a mapping, a table or JSON."""
 
 import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from decoop.errors import DecoopError
 from decoop.files import read_text
 from decoop.inputs.cells import DELIMITERS, NAME_HEADERS, Row, letters, split_rows, unescaped
+from decoop.labels import Label, label_key
 from decoop.names import listing, tidy
 
 DESCRIPTION_HEADERS = {"description", "descriptions", "text", "prompt", "caption", "sentence"}
 CODE_HEADERS = {"id", "classid", "labelid", "code", "sku", "folder"}
+
+LabelDescriptions = Mapping[Label, str | Sequence[str]] | str | os.PathLike[str]  # or a file that holds them
+
+
+def described_labels(descriptions: LabelDescriptions | None, like: Sequence[Label]) -> dict[Label, tuple[str, ...]]:
+    """Each label's descriptions. Where the labels in `like` are numbers, a file's label "7" is the number."""
+    if isinstance(descriptions, str | os.PathLike):
+        descriptions = dict(read_descriptions(Path(descriptions)).items())
+    if descriptions is not None and not hasattr(descriptions, "items"):
+        raise DecoopError(f"Descriptions are a mapping from labels to texts, or a file, not {descriptions!r:.80}.")
+    described: dict[Label, tuple[str, ...]] = {}
+    for label, given in () if descriptions is None else descriptions.items():
+        texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not all(isinstance(text, str) for text in texts):
+            raise DecoopError(f"The descriptions of {label!r} must be text, or a list of texts, not {given!r:.80}.")
+        if like and isinstance(like[0], str):
+            label = str(label)
+        elif like and str(label).isdecimal():
+            label = int(label)
+        described[label] = tuple(filter(None, map(tidy, texts)))
+    return described
+
+
+def by_name(described: Mapping[Label, tuple[str, ...]], names: Mapping[Label, str]) -> dict[str, tuple[str, ...]]:
+    """The descriptions of the labels in `names`, under their names."""
+    texts: dict[str, tuple[str, ...]] = {}
+    for label, own in described.items():
+        texts[label_key(label)] = texts.get(label_key(label), ()) + own
+    return {name: own for label, name in names.items() if (own := texts.get(label_key(label)))}
 
 
 def read_descriptions(path: Path) -> dict[str, tuple[str, ...]]:

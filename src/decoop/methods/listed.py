@@ -123,7 +123,7 @@ def fit_detector(data: TrainingData, vocabulary: Tensor, junk: Tensor | None = N
         features, labels = features[keep], labels[keep]
         base = Summary.of(features, labels, texts[:num_base].where(named[:, None], vocabulary.mean(dim=0)))
         yardstick = replace(yardstick, weights=rehearsed_weights(features, labels, base.texts, named, scale, data.seed))
-        as_base, as_new = _rehearse(features, labels, base.texts, new_texts, yardstick)
+        as_base, as_new = _rehearse(features, labels, base.texts, yardstick)
 
     expected = as_new if len(as_new) else as_base  # a lone class cannot play a new one
     thresholds = photos_only = _below(expected, SLACK, num_base) if len(expected) else torch.tensor(ONE_SHOT_THRESHOLDS)
@@ -138,16 +138,17 @@ def fit_detector(data: TrainingData, vocabulary: Tensor, junk: Tensor | None = N
     return replace(detector, strictness=_strictness(margins, detector.margin()(junk)))
 
 
-def _rehearse(
-    features: Tensor, labels: Tensor, texts: Tensor, new_texts: Tensor, yardstick: Yardstick
-) -> tuple[Tensor, Tensor]:
-    """The fits [queries, 2] of withheld shots: where their class kept other shots, and where it kept only its name."""
+def _rehearse(features: Tensor, labels: Tensor, texts: Tensor, yardstick: Yardstick) -> tuple[Tensor, Tensor]:
+    """The fits [queries, 2] of withheld shots: where their class kept other shots, and where it kept only its name.
+
+    The real new names take no part, so that it makes no difference whether they are given now or added later.
+    """
     as_base, as_new = [torch.zeros(0, 2)], [torch.zeros(0, 2)]
     for plays_new, withheld in _folds(labels, len(texts)):
         renumbered = (~plays_new).cumsum(dim=0) - 1
         base = Summary.of(features[~withheld], renumbered[labels[~withheld]], texts[~plays_new])
         queries = withheld.nonzero()[:, 0][:: math.ceil(int(withheld.sum()) / MAX_QUERIES)]
-        fits = yardstick.fits(base, torch.cat([texts[plays_new], new_texts]))(features[queries])
+        fits = yardstick.fits(base, texts[plays_new])(features[queries])
         as_base.append(fits[~plays_new[labels[queries]]])
         as_new.append(fits[plays_new[labels[queries]]])
     return torch.cat(as_base), torch.cat(as_new)

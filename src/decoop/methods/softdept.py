@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from decoop.backbone.clip import Backbone
 from decoop.classes import Classes
+from decoop.errors import DecoopError
 from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
 from decoop.methods.copies import distinct
 from decoop.methods.softdept_batch import plain_in_parts, refine
@@ -23,6 +24,7 @@ from decoop.methods.softdept_episodes import fit_weights, rehearse
 from decoop.methods.softdept_evidence import Evidence, Summary
 from decoop.methods.softdept_unnamed import Unnamed
 from decoop.methods.training import Shots, TrainingData
+from decoop.methods.zeroshot import ZeroShot
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
@@ -41,7 +43,11 @@ class SoftDePt(Method):
         transductive: bool = False  # also learn from the unlabelled test batch
 
     @classmethod
-    def fit(cls, data: TrainingData, options: Options) -> "SoftDePt":
+    def fit(cls, data: TrainingData, options: Options) -> Method:
+        if not data.classes.base:
+            if options.transductive:
+                raise DecoopError("Transductive SoftDePt needs images of at least one class.")
+            return ZeroShot((data.template,))
         return fit(
             data.clip,
             data.shots,

@@ -35,12 +35,17 @@ def with_unnamed(data: TrainingData, one_by_one: bool = True) -> TrainingData:
     mask = find_unnamed(names, texts, means, counts, encode_vocabulary(clip))
     if not (mask.any() if one_by_one else mask.all()):
         return data
-    unnamed = tuple(compress(names, mask.tolist()))
-    log.warning(
-        f"These names say nothing of their images: {listing(unnamed)}. SoftDePt tells such classes by their images "
-        "alone. Every trainer does better with descriptions of them (--classes, or DATASET.DESCRIPTIONS)."
-    )
-    return replace(data, unnamed=unnamed)
+    return replace(data, unnamed=tuple(compress(names, mask.tolist())))
+
+
+def warn_of_unnamed(data: TrainingData, remedy: str) -> None:
+    if data.unnamed:
+        log.warning(
+            f"These names say nothing of their images: {listing(data.unnamed)}. SoftDePt tells such classes by their "
+            f"images alone, but other trainers rely on names. All do better with descriptions: see {remedy}."
+        )
+    if codes := [n for n in data.classes.new if re.search(r"\d{3}|^\d+$", n) and not data.clip.descriptions_of(n)]:
+        log.warning(f"Without images, {listing(codes)} can be found only if CLIP knows the name. If not, see {remedy}.")
 
 
 def class_means(shots: Shots) -> Tensor:
