@@ -20,6 +20,8 @@ SHORT = {
     "SHIP": ["OPTIM.MAX_EPOCH", 3, "TRAINER.SHIP.GENERATOR_EPOCHS", 2],
     "CoCoOp": ["OPTIM.MAX_EPOCH", 2],
     "CoOp": ["OPTIM.MAX_EPOCH", 3],
+    "KgCoOp": ["OPTIM.MAX_EPOCH", 3],
+    "GMoP": ["OPTIM.MAX_EPOCH", 3],
     "DePt": ["OPTIM.MAX_EPOCH", 3],
 }
 

@@ -7,16 +7,16 @@ import torch.nn.functional as F
 
 from decoop.classes import Classes
 from decoop.evaluation import theorem
-from decoop.methods import decoop, dept, ship
+from decoop.methods import decoop, dept, detectors, ship
 from decoop.methods.recipe import Recipe
 from decoop.methods.training import Shots, TrainingData
 from support import NAMES
 
 
 def test_detectors_hold_out_every_third_class_and_are_topped_up_with_a_name():
-    assert decoop.known_names(5, 3).int().tolist() == [[1, 1, 1, 0, 1], [1, 1, 1, 1, 0], [1, 1, 0, 1, 1]]
-    assert decoop.known_names(6, 3).int().tolist() == [[0, 1, 1, 0, 1, 1], [1, 0, 1, 1, 0, 1], [1, 1, 0, 1, 1, 0]]
-    assert decoop.held_out(torch.tensor([0, 3, 4]), 3).int().tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0]]
+    assert detectors.known_names(5, 3).int().tolist() == [[1, 1, 1, 0, 1], [1, 1, 1, 1, 0], [1, 1, 0, 1, 1]]
+    assert detectors.known_names(6, 3).int().tolist() == [[0, 1, 1, 0, 1, 1], [1, 0, 1, 1, 0, 1], [1, 1, 0, 1, 1, 0]]
+    assert detectors.held_out(torch.tensor([0, 3, 4]), 3).int().tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0]]
 
 
 def test_a_batch_of_one_group_trains_without_nan(tiny_clip):

@@ -6,7 +6,8 @@ import torch
 
 from decoop.datasets.embeddings import Embeddings
 from decoop.evaluation.metrics import compute_metrics, judge
-from decoop.methods.decoop import DeCoOp, detector_scores, known_names
+from decoop.methods.decoop import DeCoOp
+from decoop.methods.detectors import detector_scores, known_names
 from decoop.methods.prompts import Prompts
 from decoop.model import Model
 from support import DATA, result_in

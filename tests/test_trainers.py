@@ -48,7 +48,7 @@ def test_train_then_score_again(train, trainer, tmp_path):
     assert "finished already" in train(trainer, "run").out
 
 
-@pytest.mark.parametrize("trainer", ["DeCoOp", "CoOp", "CoCoOp", "SoftDePt"])
+@pytest.mark.parametrize("trainer", ["DeCoOp", "CoOp", "CoCoOp", "SoftDePt", "KgCoOp", "GMoP", "TipAdapter", "GDA"])
 def test_nothing_of_the_new_classes_or_the_test_set_reaches_training(train, root, trainer):
     train(trainer, "before")
     write_eurosat(root, [*NAMES[:3], "tractor", "violin", "a long name for a lighthouse"])

@@ -163,8 +163,9 @@ class Config(Section):
         defaults = {name: key.default for name, key in self.keys.items()}
         dataset = find_dataset(self.given.get("DATASET.NAME", ""))
         if dataset and self.trainers and (method := find_method(self.trainers[-1])):
+            keys = RECIPE_KEYS | {"template": "DATASET.TEMPLATE"}
             for name, value in method.dataset_defaults.get(dataset.name, {}).items():
-                defaults[own_key(method, name) if name in method.Options.model_fields else RECIPE_KEYS[name]] = value
+                defaults[own_key(method, name) if name in method.Options.model_fields else keys[name]] = value
         return defaults
 
     def _source(self) -> Flat:

@@ -16,6 +16,8 @@ from decoop.evaluation.metrics import Outcomes
 from decoop.methods import BUILT_IN
 
 ZERO_SHOT = "CLIP"
+COLOURS = [*(f"C{number}" for number in range(10)), "black", "navy", "gold", "darkgreen"]
+RIVALS = ["KgCoOp", "GMoP", "TipAdapter", "GDA"]  # they take the later colours
 MARKERS = "osD^vP*X<>h"
 # Settings that give a table for each value, where others give a row. Shots and base ratios have their own figures.
 VARIED_CONDITIONS = {CONDITION_KEYS[name]: name for name in ("backbone", "base_fraction", "base_seed")}
@@ -233,12 +235,12 @@ def _mean(group: Group, metric: str) -> float:
 
 def _colour(group: Group, groups: Groups) -> str:
     """A trainer has its colour in every picture; other rows take those that are left."""
-    order = [name for name in BUILT_IN if name != "OPT"][::-1]
+    order = [name for name in BUILT_IN if name not in ("OPT", *RIVALS)][::-1] + RIVALS
     present = dict.fromkeys(each.method for each in groups)
-    spare = [number for number in range(10) if number >= len(order) or order[number] not in present]
+    spare = [number for number in range(len(COLOURS)) if number >= len(order) or order[number] not in present]
     if group.method in order:
-        return f"C{order.index(group.method)}"
-    return f"C{spare[[method for method in present if method not in order].index(group.method) % len(spare)]}"
+        return COLOURS[order.index(group.method)]
+    return COLOURS[spare[[method for method in present if method not in order].index(group.method) % len(spare)]]
 
 
 def _finish(figure: Figure, groups: Groups, name_dataset: bool = False) -> None:

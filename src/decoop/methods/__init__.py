@@ -17,10 +17,14 @@ BUILT_IN = {
     "PromptEnsemble": "zeroshot",
     "CoOp": "coop",
     "CoCoOp": "cocoop",
+    "KgCoOp": "kgcoop",
     "SHIP": "ship",
     "OPT": "opt",
     "DePt": "dept",
     "DeCoOp": "decoop",
+    "GMoP": "gmop",
+    "TipAdapter": "tip_adapter",
+    "GDA": "gda",
     "SoftDePt": "softdept",
 }
 DEFAULT_METHOD = "SoftDePt"  # for the user's own images

@@ -1,0 +1,56 @@
+"""KgCoOp (Yao et al., CVPR 2023): CoOp, with each class's text feature held near that of a written prompt."""
+
+from typing import Any, ClassVar
+
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from decoop.methods.base import Method
+from decoop.methods.coop import CoOp
+from decoop.methods.gradients import Batch
+from decoop.methods.prompts import ContextOptions
+from decoop.methods.recipe import Recipe
+from decoop.methods.training import TrainingData
+
+
+class KgCoOp(Method):
+    """The written prompt serves training alone, so the fitted method is a plain `CoOp`."""
+
+    # The authors' config, with Dassl's values for what it leaves unsaid, and without augmentation.
+    recipe = Recipe(
+        epochs=100,
+        batch_size=128,
+        lr=0.002,
+        momentum=0.9,
+        weight_decay=5e-4,
+        schedule="cosine",
+        warmup_epochs=1,
+        warmup_type="constant",
+        drop_last=True,
+    )
+    uses_template = True
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"dtd": {"template": "a photo of a {}, a type of texture."}}
+
+    class Options(ContextOptions):
+        n_ctx: PositiveInt = 4
+        ctx_init: str = "a photo of a"
+        w: NonNegativeFloat = 8.0  # the weight of the distance from the written prompt
+
+        def check(self, data: TrainingData) -> None:
+            super().check(data)
+            data.clip.check_names(data.template, data.classes.base)
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: Options) -> CoOp:
+        clip, names = data.clip, data.classes.base
+        model = CoOp(options.start(clip, data.rng("context")), "end")
+        prompts, written = model.prompts(clip, names), clip.encode_names(data.template, names)
+
+        def loss(batch: Batch) -> Tensor:
+            learned = prompts(model.context)[0]  # [base, dim]
+            distance = 1 - (learned * written).sum(dim=1).mean()
+            return F.cross_entropy(clip.logit_scale * batch.features @ learned.T, batch.labels) + options.w * distance
+
+        data.minimise("prompt", loss, [model.context], replayable=True)
+        return model
