@@ -17,7 +17,7 @@ from decoop.methods.prompts import Prompts
 from decoop.methods.softdept import SoftDePt
 from decoop.methods.training import Shots, TrainingData
 from decoop.methods.unnamed import with_unnamed
-from support import DATA
+from support import DATA, NAMES, edit_split, predictions_in
 
 TEMPLATE = "a photo of a {}."
 
@@ -141,3 +141,23 @@ def test_described_codes_are_trusted(eurosat):
 
 def test_one_code_among_words_counts_only_one_by_one(eurosat):
     assert not with_unnamed(renamed(eurosat[0], ["SKU-7"]), one_by_one=False).unnamed
+
+
+def test_a_run_reads_descriptions_and_notices_when_they_change(train, root, tmp_path):
+    train("SoftDePt", "words")
+    edit_split(root, lambda split: [row.__setitem__(2, f"c{row[1]}") for part in split.values() for row in part])
+    written(tmp_path / "a.json", json.dumps({f"c{label}": name for label, name in enumerate(NAMES)}))
+    train("SoftDePt", "codes", "DATASET.DESCRIPTIONS", "a.json")
+    written(tmp_path / "a.json", '{"zebra": "a striped horse"}')
+    train("OPT", "again", "--model-dir", "codes")  # the model holds its descriptions
+    expected = predictions_in(tmp_path / "words")["probability"]
+    for run in ("codes", "again"):
+        assert predictions_in(tmp_path / run)["probability"] == pytest.approx(expected, abs=1e-3)
+    train("SoftDePt", "codes", "DATASET.DESCRIPTIONS", "a.json", fails="DESCRIPTIONS")
+    train("SoftDePt", "other", "DATASET.DESCRIPTIONS", "a.json", fails="The descriptions are of zebra")
+
+
+def test_only_a_users_own_names_are_doubted(train, decoop, tiny, photos):
+    assert "say nothing" not in "".join(train("SoftDePt", "benchmark")[1:])
+    own = decoop("train", "--trainer", "SoftDePt", "--dataset", photos, "--backbone", tiny, "--output-dir", "own")
+    assert "say nothing" in own.out + own.err  # to the tiny CLIP, no name says anything

@@ -17,6 +17,7 @@ from decoop.console import log
 from decoop.datasets import find_dataset
 from decoop.errors import DecoopError
 from decoop.files import digest
+from decoop.inputs.descriptions import read_descriptions
 from decoop.methods import BUILT_IN, find_method, method_class
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ class Config(Section):
             if key.affects is not Affects.NOTHING and not (key.omit_default and self.values[name] == key.default)
         }
         if self.trained_with is None:
-            return settings | self._source()
+            return settings | self._source() | self._described()
         # Our defaults say nothing of how another program trained its checkpoint.
         unknown = {name for name, key in self.keys.items() if key.affects is Affects.TRAINING} | {WRAPPERS["OPT"]}
         known = {key: value for key, value in settings.items() if key in self.given or key not in unknown}
@@ -177,6 +178,14 @@ class Config(Section):
             return {"SOURCE": digest(ast.unparse(ast.parse(inspect.getsource(sys.modules[method.__module__]))))}
         except (OSError, TypeError):  # it was defined in a notebook
             return {}
+
+    def descriptions(self) -> dict[str, tuple[str, ...]]:
+        path = self.values.get("DATASET.DESCRIPTIONS")
+        return read_descriptions(Path(path).expanduser()) if path else {}
+
+    def _described(self) -> Flat:
+        """The file may be edited and keep its name."""
+        return {"DESCRIPTIONS": digest(texts)} if (texts := self.descriptions()) else {}
 
     def _check_together(self) -> None:
         data = self.DATASET

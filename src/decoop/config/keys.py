@@ -131,6 +131,8 @@ def method_keys(method: "type[Method]") -> dict[str, Key]:
         for name, key in RECIPE_KEYS.items():
             keys[key] = Key(_plain(getattr(recipe, name)), types[name], affects, omit_default=name == "eps")
         keys[own_key(method, "prec")] = Key("auto", Precision)  # CoOp's configs say PRECISION in this way
+    if affects is Affects.TRAINING:
+        keys["DATASET.DESCRIPTIONS"] = Key("", str, affects, omit_default=True)  # a file of texts for the classes
     if method.uses_template:
         keys["DATASET.TEMPLATE"] = Key("", Template, affects)  # "" is the dataset's own
     return keys

@@ -4,7 +4,9 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.files import read_text
 from decoop.inputs.cells import DELIMITERS, NAME_HEADERS, Row, letters, split_rows, unescaped
@@ -42,6 +44,16 @@ def by_name(described: Mapping[Label, tuple[str, ...]], names: Mapping[Label, st
     for label, own in described.items():
         texts[label_key(label)] = texts.get(label_key(label), ()) + own
     return {name: own for label, name in names.items() if (own := texts.get(label_key(label)))}
+
+
+def of_classes(described: Mapping[Any, tuple[str, ...]], names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The descriptions of a dataset's classes. A file that is plainly another dataset's is refused."""
+    found = by_name(described, {name: name for name in names})
+    if described and not found:
+        raise DecoopError(f"The descriptions are of {listing(list(described))}, but the classes are {listing(names)}.")
+    if described and (missing := [name for name in names if name not in found]):
+        log.warning(f"These classes have no description, so only their names are read: {listing(missing)}.")
+    return found
 
 
 def read_descriptions(path: Path) -> dict[str, tuple[str, ...]]:

@@ -22,7 +22,8 @@ from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
 from decoop.files import digest
 from decoop.inputs.images import DECODER, JPEG_LIBRARY
-from decoop.methods.training import Shots
+from decoop.methods.training import Shots, TrainingData
+from decoop.methods.unnamed import warn_of_unnamed, with_unnamed
 from decoop.names import listing
 from decoop.provenance import Provenance, image_digests
 from decoop.runs.host import Host
@@ -101,6 +102,14 @@ class Experiment:
         labels = torch.tensor([item.label for item in items], dtype=torch.long, device=device)
         images = inputs if isinstance(inputs := self.inputs(items), list) else None
         return Shots(features.to(device), labels, images, self.dataset.as_displayed)
+
+    def with_names_checked(self, data: TrainingData) -> TrainingData:
+        """A benchmark's names are trusted, even such as 737-200. Embeddings may be one's, so all must be poor."""
+        if self.dataset.is_users_own or isinstance(self.dataset, OpenWorldEmbeddings):
+            data = with_unnamed(data, one_by_one=self.dataset.is_users_own)
+        if data.unnamed:
+            warn_of_unnamed(data, "DATASET.DESCRIPTIONS")
+        return data
 
     @cached_property
     def provenance(self) -> Provenance:

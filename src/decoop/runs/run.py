@@ -18,6 +18,7 @@ from decoop.evaluation import records
 from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
 from decoop.evaluation.records import Record
 from decoop.files import digest
+from decoop.inputs.descriptions import of_classes
 from decoop.methods.training import TrainingData
 from decoop.model import Model
 from decoop.runs.checkpoints import Checkpoints
@@ -78,7 +79,8 @@ class Run:
     def training_data(self) -> TrainingData:
         """Without shots. Making it checks the config against the dataset and the backbone."""
         experiment = self.experiment
-        return self.cfg.training_data(experiment.clip, experiment.task.classes, experiment.dataset.template)
+        clip = experiment.clip.with_descriptions(of_classes(self.cfg.descriptions(), experiment.dataset.classnames))
+        return self.cfg.training_data(clip, experiment.task.classes, experiment.dataset.template)
 
     @cached_property
     def folder(self) -> Path:
@@ -152,7 +154,7 @@ class Run:
         identity = digest([folder.record, xxhash.xxh3_64_hexdigest(shots.features.cpu().numpy().tobytes())])
         monitor = Checkpoints(folder.path / CHECKPOINTS, identity, self._curves, self._resumed(folder))
         with folder.timed("train"):
-            data = dataclasses.replace(data, shots=shots, monitor=monitor)
+            data = experiment.with_names_checked(dataclasses.replace(data, shots=shots, monitor=monitor))
             self.model = Model.fit(self.cfg, data, experiment.provenance)
         self.model.save(folder.path / records.MODEL_FILE)
         self.predictor = ModelPredictor(self.model.tuned)
