@@ -9,18 +9,21 @@ from importlib import metadata
 from pathlib import PureWindowsPath
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-import sklearn.metrics
 
 from decoop import extras
 from decoop.datasets import base
 from decoop.errors import DecoopError
-from decoop.evaluation.figures import roc_curve
 from support import PROJECT
 
 DECLARED = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-IMPORT_NAMES = {"open_clip_torch": "open_clip", "pillow": "PIL", "pyyaml": "yaml", "scikit-image": "skimage"}
+IMPORT_NAMES = {
+    "open_clip_torch": "open_clip",
+    "pillow": "PIL",
+    "pyyaml": "yaml",
+    "scikit-image": "skimage",
+    "scikit-learn": "sklearn",
+}
 
 
 def import_names(requirements):
@@ -37,8 +40,8 @@ def test_the_source_imports_every_dependency_and_nothing_undeclared():
                 imported |= {module.partition(".")[0] for module in modules}
     groups = DECLARED["optional-dependencies"]
     optional = [name for extra in groups.keys() - {"test", "lint"} for name in groups[extra]]
-    # The last three are imported only when their own code calls ours.
-    allowed = {*sys.stdlib_module_names, *import_names(optional), "decoop", "dassl", "yacs", "sklearn"}
+    # The last two are imported only when their own code calls ours.
+    allowed = {*sys.stdlib_module_names, *import_names(optional), "decoop", "dassl", "yacs"}
     assert imported - allowed == import_names(DECLARED["dependencies"]) - {"torchvision"}  # open_clip gives it no floor
 
 
@@ -59,11 +62,3 @@ def test_a_runs_identity_is_the_same_on_windows(monkeypatch):
     monkeypatch.setattr(base, "os", ntpath)
     assert names_and_identity(PureWindowsPath(r"C:\data"), r"C:\data\dtd\a\1.jpg") == expected
     assert expected[0] == ["dtd/a/1.jpg"]
-
-
-def test_the_roc_curve_is_scikit_learns_without_needing_it():
-    rng = np.random.default_rng(0)
-    is_base = rng.random(200) < 0.4
-    scores = (rng.normal(size=200) + is_base).round(1)  # with ties
-    expected = sklearn.metrics.roc_curve(is_base, scores, drop_intermediate=False)[:2]
-    np.testing.assert_allclose(roc_curve(is_base, scores), expected, atol=1e-12)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
 from decoop.errors import DecoopError
 from decoop.evaluation.drawing import panels
@@ -87,19 +88,13 @@ def new_accuracy(figure: Figure, groups: Groups) -> None:
     _finish(figure, [group for group, _ in pairs])
 
 
-def roc_curve(is_base: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
-    """The shares of new and of base images that reach each threshold, from the highest threshold down."""
-    thresholds = np.append(np.unique(scores), np.inf)[::-1]
-    return [1 - np.searchsorted(np.sort(own), thresholds) / len(own) for own in (scores[~is_base], scores[is_base])]
-
-
 def roc(figure: Figure, groups: Groups) -> None:
     """Figure 6: base against new. Each curve is the mean over seeds."""
     groups, false_rates = _largest_table(groups), np.linspace(0, 1, 401)
     for axes, dataset in zip(panels(figure, len(_datasets(groups)), (3.6, 3.8)), _datasets(groups), strict=True):
         for group in (group for group in groups if group.dataset == dataset):
             outcomes = [run.outcomes() for run in group.runs.values()]
-            curves = [np.interp(false_rates, *roc_curve(each.is_base, each.base_score)) for each in outcomes]
+            curves = [np.interp(false_rates, *roc_curve(each.is_base, each.base_score)[:2]) for each in outcomes]
             axes.plot(false_rates, np.mean(curves, axis=0), color=_colour(group, groups), label=group.method)
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.set(title=dataset, xlabel="New images taken for base", ylabel="Base images taken for base")
