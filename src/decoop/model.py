@@ -13,7 +13,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from decoop import storage
-from decoop.backbone.clip import Backbone
+from decoop.backbone.adapted import Norms, layer_norms, with_norms
+from decoop.backbone.clip import Backbone, NameFeatures
 from decoop.backbone.wording import Descriptions
 from decoop.classes import Classes
 from decoop.config.config import Config
@@ -21,6 +22,7 @@ from decoop.config.keys import WRAPPERS, Affects
 from decoop.errors import DecoopError
 from decoop.evaluation.records import MODEL_FILE
 from decoop.labels import Label
+from decoop.methods.adaptation import adapt
 from decoop.methods.base import Method, Prediction, Scorer
 from decoop.methods.dept import DePt
 from decoop.methods.listed import ListedDetector
@@ -44,6 +46,9 @@ class Model:
     labels: tuple[Label, ...] = ()  # what the user calls each of `classes.names`, which is what the backbone reads
     descriptions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as the backbone holds them
     listed: ListedDetector | None = None  # only `decoop fit` makes one
+    norms: Norms = field(default_factory=dict)  # of the image tower, if it was adapted
+    # For each template, names and their features [names, dim], which spare the scorer the text tower.
+    texts: dict[str, tuple[tuple[str, ...], Tensor]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -51,6 +56,7 @@ class Model:
 
     @classmethod
     def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance) -> "Model":
+        data = adapt(data) if cfg.adapts and not data.clip.adaptation else data
         device, clip = data.clip.device, data.clip
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(data.seed)  # for a method that draws from torch's own generator, as `nn.Linear` does
@@ -58,7 +64,8 @@ class Model:
         untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {WRAPPERS["OPT"]}
         settings = {key: value for key, value in cfg.settings().items() if key not in untrained}
         model = cls(cfg.trainers[-1], method, data.classes, clip.name, clip.fingerprint, settings, provenance)
-        return dataclasses.replace(model, descriptions=clip.descriptions).wrapped(cfg)
+        norms = storage.on_device(layer_norms(clip), torch.device("cpu")) if clip.adaptation else {}
+        return dataclasses.replace(model, descriptions=clip.descriptions, norms=norms).wrapped(cfg)
 
     @property
     def tuned(self) -> "Model":
@@ -82,11 +89,24 @@ class Model:
             labels=(*self.labels, *names),
             descriptions=clip.descriptions,
             listed=self.listed and self.listed.with_names(clip, added),
-        )
+        ).with_texts(clip)
+
+    def with_texts(self, clip: Backbone) -> "Model":
+        """With the features of the names that its scorer asks for."""
+        known = self._name_features()
+        clip = clip.with_descriptions(self.descriptions).remembering(known)
+        dataclasses.replace(self, texts={}).scorer(clip, self.classes)
+        templates = dict.fromkeys(template for template, _ in known)
+        names = {key: tuple(name for template, name in known if template == key) for key in templates}
+        texts = {key: (own, torch.stack([known[key, name].cpu() for name in own])) for key, own in names.items()}
+        return dataclasses.replace(self, texts=texts)
+
+    def _name_features(self) -> NameFeatures:
+        return {(key, name): row for key, pair in self.texts.items() for name, row in zip(*pair, strict=True)}
 
     def digest(self) -> str:
         """Of what was learned."""
-        return _checksum("", storage.describe(self.tuned.method, "method")[1])
+        return _checksum("", storage.describe(self.tuned.method, "method")[1] | self.norms)
 
     def save(self, path: Path) -> None:
         shots = {key: value for key, value in self.provenance.shots.items() if key != "images"}  # no file's name
@@ -130,11 +150,16 @@ class Model:
                 f"{clip.name} (weights {clip.fingerprint}). Use the same weights, or fit it again."
             )
 
+    def adapted(self, clip: Backbone) -> Backbone:
+        """The backbone whose image features the scorer takes."""
+        return with_norms(clip, self.norms) if self.norms else clip
+
     @torch.no_grad()
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         """`classes.base` may be any of the model's base classes, as on another dataset."""
         method, trained = storage.on_device(self.method, clip.device), self.classes.base
         clip = clip.with_descriptions(self.descriptions)
+        clip = clip.remembering(self._name_features()) if self.texts else clip
         if classes.base in (trained, ()):
             return method.scorer(clip, classes)
         score = method.scorer(clip, Classes(trained, classes.new))

@@ -113,10 +113,8 @@ class Backbone:
 
     def with_descriptions(self, descriptions: Descriptions) -> "Backbone":
         """Another backbone, which reads these labels' descriptions wherever it is given the labels."""
-        if not descriptions:
-            return self
-        added = {name_key(key): tuple(texts) for key, texts in descriptions.items()}
-        return self._changed(descriptions=self.descriptions | added, _name_features=None)
+        merged = self.descriptions | {name_key(key): tuple(texts) for key, texts in descriptions.items()}
+        return self if merged == self.descriptions else self._changed(descriptions=merged, _name_features=None)
 
     def descriptions_of(self, classname: str) -> tuple[str, ...]:
         return self.descriptions.get(name_key(classname), ())
@@ -143,7 +141,8 @@ class Backbone:
         if (known := self._name_features) is None:
             return self._encode_names(template, classnames)
         if missing := [name for name in classnames if (template, name) not in known]:
-            features = self._encode_names(template, missing)
+            assert self._parent
+            features = self._parent.encode_names(template, missing)
             known |= {(template, name): row for name, row in zip(missing, features, strict=True)}
         return torch.stack([known[template, name].to(self.device) for name in classnames])
 

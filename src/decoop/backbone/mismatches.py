@@ -25,6 +25,8 @@ LEAST_MISNAMED = 3
 
 def check_embeddings(clip: Backbone, features: Tensor) -> None:
     """A backbone's embeddings [images, dim] lie in a narrow cone, and each backbone has its own."""
+    if clip.adaptation:  # the frozen tower's lie in the same cone, so they would pass and give wrong answers
+        raise DecoopError("This model has its own, adapted image tower, so it takes images and not embeddings.")
     if features.shape[1] != clip.dim:
         raise DecoopError(  # in scikit-learn's words
             f"X has {features.shape[1]} features, but CLIP is expecting {clip.dim} features as input, which is the "

@@ -77,6 +77,14 @@ class Config(Section):
             raise DecoopError(f"{self.trainers[-1]} scores a model that exists. Give its run folder as --model-dir.")
         return method_class(self.trainers[-1])
 
+    @property
+    def adapts(self) -> bool:
+        """Whether the image tower is tuned first. A method with an option of the same name keeps the key to itself."""
+        method = find_method(self.trainers[-1])
+        if not method or "adapt" in method.Options.model_fields:
+            return False
+        return self.values.get(own_key(method, "adapt"), False)
+
     def options(self) -> "MethodOptions":
         method = self.method
         keys = {name: own_key(method, name) for name in method.Options.model_fields}
@@ -89,11 +97,14 @@ class Config(Section):
 
     def training_data(self, clip: "Backbone", classes: "Classes", template: str) -> "TrainingData":
         """Still without shots, and checked: it comes before the images are encoded. `template` is the dataset's."""
+        from decoop.backbone.adapted import layer_norms
         from decoop.methods.training import TrainingData
 
         template = self.values.get("DATASET.TEMPLATE") or template
         data = TrainingData(clip, classes, seed=self.SEED, template=template, recipe=self.recipe())
         self.options().check(data)
+        if self.adapts:
+            layer_norms(clip)  # refuses a tower that has none
         return data
 
     def changed(self, typed: Flat) -> "Config":
@@ -129,6 +140,8 @@ class Config(Section):
         """The row in a table."""
         inner = self.trainers[-1]
         title = self.method.title(self.options()) if inner not in WRAPPERS and find_method(inner) else inner
+        if self.adapts:
+            title = f"{title[:-1]}, adapted)" if title.endswith(")") else f"{title} (adapted)"
         if "DePt" in self.trainers:
             unusual = [detail for detail in (title, self.TRAINER.DEPT.DETECTOR) if detail not in ("CoOp", "max")]
             title = f"DePt ({', '.join(unusual)})" if unusual else "DePt"

@@ -133,6 +133,8 @@ def method_keys(method: "type[Method]") -> dict[str, Key]:
         keys[own_key(method, "prec")] = Key("auto", Precision)  # CoOp's configs say PRECISION in this way
     if affects is Affects.TRAINING:
         keys["DATASET.DESCRIPTIONS"] = Key("", str, affects, omit_default=True)  # a file of texts for the classes
+    if method.uses_shots and method.__name__ not in WRAPPERS:
+        keys.setdefault(own_key(method, "adapt"), Key(False, bool, affects, omit_default=True))
     if method.uses_template:
         keys["DATASET.TEMPLATE"] = Key("", Template, affects)  # "" is the dataset's own
     return keys

@@ -52,6 +52,7 @@ class Method:
     dataset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     uses_shots: ClassVar[bool] = True
     uses_template: ClassVar[bool] = False  # whether DATASET.TEMPLATE applies
+    any_backbone: ClassVar[bool] = False  # whether it needs only features, and not CLIP's own text tower
 
     def __init_subclass__(cls) -> None:
         for field in dataclasses.fields(dataclasses.dataclass(cast(Any, cls))):

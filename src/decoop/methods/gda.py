@@ -33,6 +33,7 @@ class GDA(Method):
     template: str
 
     uses_template = True
+    any_backbone = True
 
     class Options(MethodOptions):
         # The authors' values to choose from. The first stands if the shots are too few to tell.

@@ -122,8 +122,10 @@ def fit_detector(data: TrainingData, vocabulary: Tensor, junk: Tensor | None = N
         keep, named = distinct(features, labels), data.named
         features, labels = features[keep], labels[keep]
         base = Summary.of(features, labels, texts[:num_base].where(named[:, None], vocabulary.mean(dim=0)))
-        yardstick = replace(yardstick, weights=rehearsed_weights(features, labels, base.texts, named, scale, data.seed))
-        as_base, as_new = _rehearse(features, labels, base.texts, yardstick)
+        rehearsed = data.shots.for_validation.float().cpu()[keep]
+        weights = rehearsed_weights(rehearsed, labels, base.texts, named, scale, data.seed)
+        yardstick = replace(yardstick, weights=weights)
+        as_base, as_new = _rehearse(rehearsed, labels, base.texts, yardstick)
 
     expected = as_new if len(as_new) else as_base  # a lone class cannot play a new one
     thresholds = photos_only = _below(expected, SLACK, num_base) if len(expected) else torch.tensor(ONE_SHOT_THRESHOLDS)

@@ -38,6 +38,7 @@ class SoftDePt(Method):
     unnamed: Unnamed | None = None
 
     uses_template = True
+    any_backbone = True
 
     class Options(MethodOptions):
         transductive: bool = False  # also learn from the unlabelled test batch
@@ -115,7 +116,9 @@ def fit(
     features, labels = features[keep], labels[keep]
     texts = _encode(clip, template, classes.base)
     named = ~unnamed.mask if unnamed else torch.ones(len(texts), dtype=torch.bool)
-    weights = rehearsed_weights(features, labels, texts, named, clip.logit_scale, seed, prior)
+    weights = rehearsed_weights(
+        shots.for_validation.float().cpu()[keep], labels, texts, named, clip.logit_scale, seed, prior
+    )
     return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights, unnamed)
 
 

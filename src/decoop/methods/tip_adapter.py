@@ -33,6 +33,7 @@ class TipAdapter(Method):
     open: tuple[float, float]  # and beside new classes, which the first pair would drown
 
     uses_template = True
+    any_backbone = True
 
     class Options(MethodOptions):
         # The values to choose from. The first of each is the authors', and stands if no shot can be withheld.

@@ -28,6 +28,7 @@ class ZeroShot(Method):
     templates: tuple[str, ...]
 
     uses_shots = False
+    any_backbone = True
 
     def weights(self, clip: Backbone, names: tuple[str, ...]) -> Tensor:
         """[dim, classes]. Left unnormalised, the mean feature gives the mean of the templates' logits."""

@@ -98,9 +98,13 @@ class Experiment:
         """With the test images, so that one error lists every unreadable image before any training."""
         # Sorted, so that a host that lists the same shots in another order trains the same model.
         items, device = sorted(self.shots, key=lambda item: (item.label, item.impath)), self.clip.device
-        features, self.test_features = self.encode([*items, *self.task.test]).tensor_split([len(items)])
-        labels = torch.tensor([item.label for item in items], dtype=torch.long, device=device)
         images = inputs if isinstance(inputs := self.inputs(items), list) else None
+        if self.cfg.adapts and images:  # the test images wait for the adapted tower
+            ImageEncoder(self.clip, self.dataset.as_displayed).check([*images, *self.inputs(self.task.test)])
+            features = self.encode(items)
+        else:
+            features, self.test_features = self.encode([*items, *self.task.test]).tensor_split([len(items)])
+        labels = torch.tensor([item.label for item in items], dtype=torch.long, device=device)
         return Shots(features.to(device), labels, images, self.dataset.as_displayed)
 
     def with_names_checked(self, data: TrainingData) -> TrainingData:

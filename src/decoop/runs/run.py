@@ -170,6 +170,8 @@ class Run:
     def _test(self, folder: RunFolder, save: bool = True) -> dict[str, float]:
         task, predictor, cfg = self.experiment.task, self.predictor, self.cfg
         assert predictor
+        if self.model:
+            self.experiment.clip = self.model.adapted(self.experiment.clip)
         if "DePt" in cfg.trainers:
             predictor = DePtPredictor(predictor, cfg.TRAINER.DEPT.DETECTOR)
         labels, parts = np.array([item.label for item in task.test]), []
