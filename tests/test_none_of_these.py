@@ -135,7 +135,7 @@ def test_evaluate_scores_junk(decoop, fit, photos, tmp_path):
     assert metrics() == {"junk_caught": 100}
     assert metrics(photos).items() >= {"listed_rejected": 0, "junk_caught": 100, "junk_auroc": 100}.items()
     decoop("evaluate", "model", fails="Give a folder")
-    fit(photos, "--junk", photos / NAMES[0], fails="6 junk image(s) are also among the labelled")
+    fit(photos, "--junk", photos / NAMES[0], fails="The same file is in two classes")
     fit(photos, "--junk", "nowhere", fails="not a folder that holds images")
 
 

@@ -92,21 +92,10 @@ def test_names_stay_text(fit, decoop, photos, tmp_path):
     (photos / "red_fox").rename(photos / "=cmd|<script>$^$")
     shutil.copy(photos / "=cmd|<script>$^$/0.png", "@<img src=x>\x1b.png")
     fit()
-    out = decoop("predict", "model", "@<img src=x>\x1b.png", "--format", "csv", "--html", "sheet.html").out
+    out = decoop("predict", "model", "@<img src=x>\x1b.png", "--format", "csv").out
     assert out.splitlines()[1].startswith("./@<img src=x>\x1b.png,'=cmd|<script>$^$,")
-    page = (tmp_path / "sheet.html").read_text()
-    assert "<script" not in page and "<img src=x" not in page and "&lt;script&gt;" in page
     assert "\x1b" not in decoop("predict", "model", "@<img src=x>\x1b.png").out
     assert r"=cmd\|\<script\>\$^\$" in decoop("evaluate", "model", photos).out
-
-
-def test_the_contact_sheet_shows_the_least_certain(fit, predict, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("decoop.evaluation.review_page.IMAGES_PER_LABEL", 2)
-    fit("--trainer", "CLIP")
-    rows, page = predict(photos, "--html", "sheet.html"), (tmp_path / "sheet.html").read_text()
-    for label in {row["label"] for row in rows}:
-        own = sorted((row for row in rows if row["label"] == label), key=lambda row: row["probability"])
-        assert [row["path"] in page for row in own] == [place < 2 for place in range(len(own))]
 
 
 def test_evaluate(fit, decoop, predict, tmp_path):

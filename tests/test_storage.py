@@ -148,8 +148,8 @@ def test_a_kill_in_mid_write(train, decoop, root, tiny, tmp_path):
 
 SHARING_A_CACHE = """
 import sys, numpy
-from decoop.backbone import clip, encoding
-encoding.SECONDS_PER_PIECE, encoding.IMAGES_PER_ROUND = 0, 1
+from decoop.backbone import cache, clip, encoding
+cache.SECONDS_PER_PIECE, encoding.IMAGES_PER_ROUND = 0, 1
 encode = encoding.ImageEncoder(clip.load_backbone(sys.argv[1]), True)
 encode.clip.images.batch_size = 1
 print(flush=True), input()

@@ -19,6 +19,7 @@ from decoop.evaluation.estimate import Estimate
 from decoop.evaluation.metrics import Outcomes, judge
 from decoop.evaluation.records import refuse_model_of_run
 from decoop.evaluation.unlisted import ListedOutcomes
+from decoop.export import write_onnx
 from decoop.fitted import Fitted
 from decoop.fitting import Fitting, count_fitted_on, embed
 from decoop.inputs.arrays import as_inputs, as_labels, labelled_inputs, plain
@@ -40,6 +41,7 @@ class Answer(NamedTuple):
     probabilities: np.ndarray  # in the order of `classes_`
     base_score: float
     listed_score: float | None  # None for a model that has none
+    embedding: np.ndarray  # as `transform` gives it
 
     @property
     def is_listed(self) -> bool:
@@ -113,6 +115,14 @@ class OpenWorldClassifier:
         self.new_classes = model.labels[len(model.classes.base) :]
         return self
 
+    def transform(self, X: Images, *, cached: bool = False) -> np.ndarray:
+        """Embeddings [images, dim], which the other methods take in place of images. `cached` is as in `stream`."""
+        return embed(self._fitted().clip, as_inputs(X), cached=cached).numpy()
+
+    def fit_transform(self, X: Images, y: Iterable[Label]) -> np.ndarray:
+        inputs = as_inputs(X)  # `X` may be an iterator
+        return self.fit(inputs, y).transform(inputs, cached=True)
+
     def predict(self, X: Images) -> np.ndarray:
         best = [self._fitted().probabilities(batch).argmax(axis=1) for batch in self._fitted().batches(self._embed(X))]
         return self.classes_[np.concatenate(best)]
@@ -144,7 +154,7 @@ class OpenWorldClassifier:
         numbers = {label_key(label): number for number, label in enumerate(fitted.model.labels)}
         if unknown := sorted(map(str, unknown_among(dict.fromkeys(labels), fitted.model.labels))):
             raise DecoopError(f"The model does not know the class(es) {listing(unknown)}. Add them as new names.")
-        features, truth = embed(fitted.clip, inputs, cached=False), np.array([numbers[label_key(y)] for y in labels])
+        features, truth = embed(fitted.clip, inputs, cached=True), np.array([numbers[label_key(y)] for y in labels])
         if seen := count_fitted_on(fitted.model.provenance, inputs, features):
             log.warning(f"The model was fitted on {seen} of these {len(labels)} images, so its scores are too high.")
         parts = []
@@ -153,10 +163,14 @@ class OpenWorldClassifier:
             parts.append(judge(log_probs.numpy(), base_score.numpy(), own, len(fitted.model.classes.base)))
         return ListedOutcomes(**vars(Outcomes.join(parts)), listed_score=fitted.listed_scores(features))
 
-    def stream(self, images: Iterable[ImageSource]) -> Iterator[Answer | Unreadable]:
-        """Any number of images in constant memory, unless the method is transductive. A bad one stops nothing."""
+    def stream(self, images: Iterable[ImageSource], *, cached: bool = False) -> Iterator[Answer | Unreadable]:
+        """Any number of images in constant memory, unless the method is transductive. A bad one stops nothing.
+
+        `cached` keeps their embeddings on disk, as `fit` does. It looks thousands of images ahead, so give it paths.
+        """
         fitted = self._fitted()
-        batches: Iterable[list[Any]] = ImageEncoder(fitted.clip, as_displayed=True).stream(images)
+        encoder = ImageEncoder(fitted.clip, as_displayed=True)
+        batches: Iterable[list[Any]] = encoder.stream_cached(images) if cached else encoder.stream(images)
         if fitted.model.method.needs_whole_batch:
             batches = [[pair for batch in batches for pair in batch]]
         for batch in batches:
@@ -166,12 +180,16 @@ class OpenWorldClassifier:
                 if isinstance(outcome, DecoopError):
                     yield Unreadable(image, str(outcome))
                 else:
-                    yield Answer(image, *next(answers))
+                    yield Answer(image, *next(answers), outcome)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """It replaces an earlier model, and no other file."""
         refuse_model_of_run(Path(path))
         self._fitted().model.save(Path(path))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """One ONNX file from pixels to answers, as docs/export.md describes it."""
+        write_onnx(self._fitted(), Path(path))
 
     @classmethod
     def load(
@@ -219,10 +237,12 @@ class OpenWorldClassifier:
         return self
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags  # a base class would slow every import
+        from sklearn.utils import ClassifierTags, Tags, TargetTags, TransformerTags  # a base class is slow to import
 
         # `poor_score` is about scikit-learn's blobs in the plane, which are not CLIP embeddings.
-        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags(poor_score=True))
+        return Tags(
+            "classifier", TargetTags(required=True), TransformerTags(["float32"]), ClassifierTags(poor_score=True)
+        )
 
     def _fitting(self, X: Images | None, y: Iterable[Label] | None) -> Fitting:
         trainer = self.trainer if isinstance(self.trainer, str) else self.trainer.__name__

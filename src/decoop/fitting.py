@@ -95,6 +95,8 @@ class Fitting:
             junk_features = embed(data.clip, junk, cached=True)
             if both := count_fitted_on(provenance, junk, junk_features):
                 raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
+            junk_digests = image_digests(junk if isinstance(junk, list) else junk_features.numpy())
+            provenance = Provenance(data.seed, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
         model = Model.fit(self.cfg, data, provenance)
         listed = fit_detector(data, encode_vocabulary(data.clip), junk_features)
         return dataclasses.replace(model, labels=self.labels, listed=listed)

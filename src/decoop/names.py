@@ -8,6 +8,8 @@ from decoop.errors import DecoopError
 
 MAX_CLASSES = 50_000
 LISTED = 12
+NONE_OF_THESE = "none of these"  # the label of an image that belongs to no class
+DOUBTFUL_FOLDER = "_doubtful"  # of a sorted inbox; it is no class
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # to ASCII, as CLIP's tokenizer has them
 
 

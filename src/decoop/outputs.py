@@ -92,4 +92,5 @@ def _is_unmarked_page(path: Path) -> bool:
 MODEL = Output("model", recognises=_is_model)
 EMBEDDINGS = Output("embeddings file", recognises=_is_embeddings_file)
 FIGURE = Output("figure", (".png", ".pdf", ".svg", ".jpg"))
+ONNX = Output("ONNX model", (".onnx",))
 PAGE = Output("review page", (".html", ".htm"), _is_unmarked_page)

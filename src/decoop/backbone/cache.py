@@ -5,7 +5,8 @@ file system. A piece is named by its checksum: a damaged one is dropped and its 
 """
 
 import contextlib
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from decoop.console import log
 from decoop.files import write_atomically
 
 KEY_BYTES = 16
+SECONDS_PER_PIECE = 15  # the most work that a kill can cost
 
 
 class EmbeddingCache:
@@ -41,6 +43,25 @@ class EmbeddingCache:
                 found.update(hits)
                 wanted -= hits.keys()
         return found
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[Callable[[Mapping[bytes, np.ndarray]], None]]:
+        """Gives a function that gathers features into pieces. The last piece is written however the block ends."""
+        unsaved: dict[bytes, np.ndarray] = {}
+        saved_at = time.monotonic()
+
+        def save(features: Mapping[bytes, np.ndarray]) -> None:
+            nonlocal saved_at
+            unsaved.update(features)
+            if time.monotonic() - saved_at > SECONDS_PER_PIECE:
+                self.put(unsaved)
+                unsaved.clear()
+                saved_at = time.monotonic()
+
+        try:
+            yield save
+        finally:
+            self.put(unsaved)
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
         if not features or not self.writable:

@@ -9,7 +9,6 @@ from decoop.cli import options
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import compute_metrics
-from decoop.inputs.labelled import read_labelled
 from decoop.outputs import FIGURE
 from decoop.tabular import markdown
 
@@ -26,19 +25,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     picture = args.confusion or Path(f"{args.model.stem}-confusion.png")
     FIGURE.check(picture)
-    junk = options.junk_images(args)
-    if not args.images and not junk:
+    if not args.sources and not args.junk:
         raise DecoopError("Give a folder of labelled images, or one of junk after --junk, or both.")
     classifier = options.load_classifier(args)
     from decoop.evaluation.confusion import draw_confusion, per_class
+    from decoop.evaluation.coverage import Answers, coverage_rows
     from decoop.evaluation.unlisted import unlisted_metrics
 
-    junk_scores = classifier.listed_score(junk) if junk else None
-    if not args.images:
-        _print(unlisted_metrics(None, junk_scores), [], args.format)
-        return
     classes, labels = classifier.model_.classes, list(map(str, classifier.model_.labels))
-    images = read_labelled(args.images, known=labels)
+    sources = options.labelled_images(args, known=labels)
+    images, junk = sources.labelled, classifier.transform(sources.junk, cached=True) if sources.junk else None
+    junk_scores = None if junk is None else classifier.listed_score(junk)
+    if not images.paths:
+        _print(unlisted_metrics(None, junk_scores), [], [], args.format)
+        return
     outcomes = classifier.evaluate(images.paths, images.labels)
     metrics, counts = compute_metrics(outcomes), zip(*per_class(outcomes, len(labels)), strict=True)
     metrics |= unlisted_metrics(outcomes.listed_score, junk_scores)
@@ -52,16 +52,22 @@ def run(args: argparse.Namespace) -> None:
         for label, (total, right) in enumerate(counts)
         if total
     ]
-    _print(metrics, rows, args.format)
+    answers = Answers.of(outcomes)
+    if junk is not None and junk_scores is not None:
+        best = [labels.index(str(label)) for label in classifier.predict(junk)]
+        answers = answers.with_junk(best, classifier.predict_proba(junk).max(axis=1), junk_scores)
+    _print(metrics, rows, coverage_rows(answers, len(classes.base)), args.format)
     draw_confusion(outcomes, labels, len(classes.base), picture)
     log.info(f"Wrote the confusion matrix to {picture}.")
 
 
-def _print(metrics: dict[str, float], rows: list[dict[str, Any]], form: str) -> None:
+def _print(metrics: dict[str, float], rows: list[dict[str, Any]], coverage: list[dict[str, Any]], form: str) -> None:
     if form == "json":
-        print(json.dumps({"metrics": metrics, "classes": rows}, indent=1))
+        print(json.dumps({"metrics": metrics, "classes": rows, "coverage": coverage}, indent=1))
         return
     print(markdown(["metric", "%"], [[name, f"{value:.2f}"] for name, value in metrics.items()]))
     if rows:
         cells = [[*map(str, list(row.values())[:3]), f"{row['accuracy']:.2f}"] for row in rows]
         print("", markdown(list(rows[0]), cells), sep="\n")
+        cells = [["" if x is None else f"{x:.2f}" for x in row.values()] for row in coverage]
+        print("", markdown(list(coverage[0]), cells), sep="\n")

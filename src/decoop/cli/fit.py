@@ -9,7 +9,6 @@ from decoop.config.reading import pairs
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.records import refuse_model_of_run
-from decoop.inputs.labelled import Labelled, read_labelled
 from decoop.labels import unknown_among
 from decoop.methods import DEFAULT_METHOD
 from decoop.names import listing
@@ -32,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    described, junk = options.descriptions(args), options.junk_images(args)
-    images = read_labelled(args.images) if args.images else Labelled([], [])
+    described, sources = options.descriptions(args), options.labelled_images(args)
+    images = sources.labelled
     new = unknown_among([*options.new_names(args), *described], set(images.labels))
     if not images.paths and not new:
         raise DecoopError("Give a folder of labelled images, or the names of classes after --new, or both.")
@@ -45,11 +44,13 @@ def run(args: argparse.Namespace) -> None:
         log.info(f"Classes with images: {listing(counted, CLASSES_SHOWN)}")
     if new:
         log.info(f"Classes by name alone: {listing(list(map(repr, new)), CLASSES_SHOWN)}")
+    if sources.junk:
+        log.info(f"Images of none of these classes: {len(sources.junk)}")
     from decoop.api import OpenWorldClassifier
 
     choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed", "device", "precision")}
     classifier = OpenWorldClassifier(new, descriptions=described, **choices, options=pairs(args.opts))
-    classifier.fit(images.paths, images.labels, junk=junk or None)
+    classifier.fit(images.paths, images.labels, junk=sources.junk or None)
     classifier.save(args.output)
     classes = classifier.model_.classes
     learned = f"{classifier.model_.trainer} on {len(images.paths)} images of {len(classes.base)} classes, and "
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     log.info(f"Wrote {args.output}: {learned if classes.base else ''}{by_name}.")
     if args.no_estimate or not images.paths:
         return
-    if estimate := classifier.estimate_accuracy(images.paths, images.labels):
+    if estimate := classifier.estimate_accuracy(images.paths, images.labels, sources.reviewed):
         print(
             f"Accuracy on {estimate.images} held-out images, as a mean over the classes that have images: "
             f"{estimate.accuracy:.1f}% +/- {estimate.margin:.0f} "

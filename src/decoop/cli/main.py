@@ -18,6 +18,7 @@ COMMANDS = {
     "fit": "learn a classifier from your own labelled images and new class names",
     "predict": "classify images with a fitted model",
     "evaluate": "measure a fitted model on labelled images",
+    "export": "write a fitted model as one ONNX file",
     "train": "one run of a trainer on a dataset, with CoOp's flags",
     "sweep": "a grid of trainers, datasets, shots and seeds: here, across GPUs, or on Slurm",
     "report": "tables of finished runs",

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from decoop.errors import DecoopError
 from decoop.inputs.descriptions import described_labels
 from decoop.inputs.folders import find_images
 from decoop.inputs.name_lists import names_from_words, read_names
+from decoop.inputs.sources import Sources, read_sources
 from decoop.labels import Label
 from decoop.methods import BUILT_IN
 
@@ -49,24 +51,29 @@ def add_set(parser: argparse.ArgumentParser) -> None:
 
 def add_labelled_images(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "images", nargs="?", type=Path, metavar="FOLDER", help="a folder for each class, or a CSV of path and label"
+        "sources",
+        nargs="*",
+        type=Path,
+        metavar="IMAGES",
+        help="a folder that has a folder for each class, or a CSV of path and label; a CSV may correct the others",
     )
     parser.add_argument("--junk", type=Path, metavar="FOLDER", help="images that are of none of the classes")
 
 
-def junk_images(args: argparse.Namespace) -> list[Path]:
-    paths = list(find_images(args.junk)) if args.junk and args.junk.is_dir() else []
-    if args.junk and not paths:
+def labelled_images(args: argparse.Namespace, known: Collection[str] = ()) -> Sources:
+    junk = list(find_images(args.junk)) if args.junk and args.junk.is_dir() else []
+    if args.junk and not junk:
         raise DecoopError(f"{args.junk} is not a folder that holds images.")
-    return paths
+    return read_sources(args.sources, known, junk)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, with_device: bool = True) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `decoop fit`, or a run folder")
     add_new_names(parser)
     parser.add_argument("--backbone", help="where the model's backbone is now, if it has moved")
     parser.add_argument("--trainer", metavar="MODULE:CLASS", help="where the model's method is, if it is your own")
-    add_device(parser)
+    if with_device:
+        add_device(parser)
 
 
 def load_classifier(args: argparse.Namespace) -> "OpenWorldClassifier":

@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.folders import entries, find_images, is_image, report_others
 from decoop.inputs.images import ImageSource, describe
 from decoop.inputs.tables import read_label_table
-from decoop.names import check_class_count, listing, name_key, refuse_near_twins, tidy
+from decoop.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins, tidy
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -78,6 +79,9 @@ def _read_folder(root: Path, known: Collection[str]) -> Labelled:
     found = Labelled([], [])
     others: Counter[str] = Counter()
     for folder in folders:
+        if folder.name == DOUBTFUL_FOLDER:
+            log.info(f"Passed over {folder}, whose images have no label.")
+            continue
         images = list(find_images(folder, seen={root.resolve()}, others=others))
         found.paths.extend(images)
         found.labels.extend([tidy(folder.name)] * len(images))

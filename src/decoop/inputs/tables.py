@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from decoop.errors import DecoopError
 from decoop.files import read_text
@@ -12,6 +13,7 @@ from decoop.inputs.folders import IMAGE_ENDINGS
 from decoop.names import listing, tidy
 
 PATH_HEADERS = {"path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "img", "photo"}
+PREDICTED_HEADER = "predicted"  # the review page's third column
 
 
 class Layout(NamedTuple):
@@ -47,6 +49,16 @@ def read_label_table(path: Path) -> tuple[list[Path], list[str]]:
     return list(labels), list(labels.values())
 
 
+def is_from_review_page(path: Path) -> bool:
+    return re.findall(r"\w+", read_text(path).partition("\n")[0]) == ["path", "label", PREDICTED_HEADER]
+
+
+def path_cell(image: Path) -> str:
+    """Leads to the image from a table in any folder. A path that a cell would not keep whole becomes a file: URL."""
+    text = image.absolute().as_posix()
+    return text if text.isprintable() and text == text.strip() and "\\" not in text else image.absolute().as_uri()
+
+
 def _by_header(rows: list[Row], path: Path) -> Layout | None:
     for index, (line, cells) in enumerate(rows):
         if any(map(_has_image_ending, cells)):
@@ -62,6 +74,8 @@ def _by_header(rows: list[Row], path: Path) -> Layout | None:
             if several := next((found for found in (paths, labels) if len(found) > 1), None):
                 both = " and ".join(repr(cells[column]) for column in several)
                 raise DecoopError(f'{place}: either of {both} could be meant. Keep one "path" and one "label".')
+            if "listedscore" in headers:  # `decoop predict` leaves the label empty where it gives no answer
+                body = [row for row in body if _cell(row[1], labels[0])]
             return Layout(body, paths[0], labels[0], len(cells))
     return None
 
@@ -74,7 +88,7 @@ def _column_of_names(header: list[str], rows: list[Row], label_column: int, path
     spelled, doubtful = [], []
     for column in sorted(set(range(len(header))) - {label_column, *paths}):
         texts, is_named = [_cell(cells, column) for _, cells in rows], letters(header[column]) in NAME_HEADERS
-        if all(is_number(text) for text in texts if text):
+        if header[column] == PREDICTED_HEADER or all(is_number(text) for text in texts if text):
             continue
         goes_with_codes = len(set(zip(codes, texts, strict=True))) == len(set(codes)) == len(set(texts))
         if is_named and goes_with_codes:
@@ -119,4 +133,6 @@ def _has_image_ending(cell: str) -> bool:
 
 
 def _located(image: str, folder: Path) -> Path:
+    if url := re.fullmatch(r"file://(?:/(?=\w:/)|(?=/))(.*)", image):  # a Windows drive follows a third slash
+        return Path(os.fsdecode(unquote_to_bytes(url[1])))
     return folder / os.path.expanduser(image.replace("\\", "/"))  # noqa: PTH111  (pathlib fails on ~draft.jpg)

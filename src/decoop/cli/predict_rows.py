@@ -1,0 +1,36 @@
+"""What `decoop predict` prints."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from decoop.tabular import printable, write_csv
+
+
+class Row(NamedTuple):
+    path: str
+    label: str  # empty for no answer
+    probability: float
+    base_score: float
+    listed_score: float | None
+
+
+def print_rows(rows: Iterator[Row], form: str, widths: tuple[int, int]) -> None:
+    """Row by row, so that nothing piles up. `widths` are those of the longest path and label."""
+    if form == "json":
+        print("[", end="")
+        for number, row in enumerate(rows):
+            print("," if number else "", json.dumps(row._asdict()), sep="\n ", end="")
+        print("\n]")
+    elif form == "csv":
+        write_csv(sys.stdout, [Row._fields])
+        if sys.stdout.isatty():  # a file keeps its paths whole, so that they still lead to the images
+            rows = (row._replace(path=printable(row.path), label=printable(row.label)) for row in rows)
+        # With ./ in front, a path that starts like a formula is harmless, and still that path.
+        write_csv(sys.stdout, (row._replace(path=f"./{row.path}") if row.path[0] in "=+-@ " else row for row in rows))
+    else:
+        line = f"{{:{max(widths[0], 4)}}}  {{:{max(widths[1], 5)}}}  {{:>11}}  {{:>10}}  {{:>12}}".format
+        print(line(*Row._fields))
+        for path, label, *scores in rows:
+            print(line(printable(path), printable(label), *("" if x is None else f"{x:.3f}" for x in scores)))
