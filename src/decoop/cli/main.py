@@ -1,8 +1,6 @@
 """The `decoop` command."""
 
 import argparse
-import atexit
-import gc
 import io
 import logging
 import os
@@ -10,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from decoop.cli.startup import shorten_start_and_exit
 from decoop.console import Console, logging_to
 from decoop.errors import DecoopError
 
@@ -44,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="`decoop COMMAND --help` says more")
     name = parser.parse_args(argv[:1] or ["--help"]).command
     if name != "dassl":  # a host's program starts and ends as it would alone
-        _shorten_start_and_exit()
+        shorten_start_and_exit()
     command = import_module(f"decoop.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"decoop {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
@@ -63,11 +62,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished work is kept: run the same command to go on.", file=sys.stderr)
         return INTERRUPTED
-
-
-def _shorten_start_and_exit() -> None:
-    # Loading and packing weights is mostly page faults. With this, torch asks Linux for huge pages.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    # Python's garbage collector would spend a second on torch's modules as they load, and another at exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
