@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
+from decoop.methods.otsu import otsu_threshold
 from decoop.methods.prompts import PairedPrompts
 
 UNKNOWN_LOGIT = -1e4  # has probability 0, and unlike -inf gives no NaN in the entropy
@@ -49,9 +50,7 @@ def detector_scores(logits: Tensor, known: Tensor) -> Tensor:
 
 def otsu_thresholds(scores: Tensor) -> Tensor:
     """[K, shots] -> [K]."""
-    from skimage.filters import threshold_otsu  # slow to import, and prediction does not need it
-
-    return scores.new_tensor([threshold_otsu(row) for row in scores.cpu().numpy()])
+    return scores.new_tensor([otsu_threshold(row) for row in scores.cpu().numpy()])
 
 
 def cross_entropy(log_probs: Tensor, labels: Tensor) -> Tensor:

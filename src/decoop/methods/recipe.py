@@ -3,10 +3,8 @@
 import math
 from typing import Annotated, Literal
 
-import torch
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
-from torch import Tensor
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -84,13 +82,3 @@ class Recipe:
             "cosine_per_batch": step,
         }[self.schedule]
         return self.lr * (1 + math.cos(math.pi * elapsed / self.epochs)) / 2
-
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        lr, decay, betas = self.lr, self.weight_decay, (self.beta1, self.beta2)
-        match self.optimizer:
-            case "sgd":
-                return torch.optim.SGD(parameters, lr, self.momentum, weight_decay=decay, nesterov=self.nesterov)
-            case "adamw":
-                return torch.optim.AdamW(parameters, lr, betas, self.eps, weight_decay=decay)
-        amsgrad = {"adam": False, "amsgrad": True}[self.optimizer]
-        return torch.optim.Adam(parameters, lr, betas, self.eps, weight_decay=decay, amsgrad=amsgrad)
