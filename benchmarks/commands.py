@@ -5,10 +5,11 @@ import os
 import statistics
 
 import numpy as np
-from measuring import IMAGENET, Bench, decoop, process, random_features, seconds, show, write_photos
+from measuring import IMAGENET, Bench, decoop, link_copies, process, random_features, seconds, show, write_photos
 
 from decoop.api import OpenWorldClassifier
 from decoop.backbone import names
+from decoop.backbone.devices import choose_device
 from decoop.datasets.benchmarks import BENCHMARKS
 
 RUNS = 1000
@@ -16,7 +17,7 @@ SHOTS_RECORDED = 1500  # about the mean over the eleven benchmarks
 
 
 def commands(bench: Bench) -> None:
-    home, backbone = bench.scratch / "commands", bench.backbone_name("ViT-B/32")
+    home, backbone = bench.scratch / "commands", bench.backbone_name()
     os.environ["DECOOP_CACHE"] = str(home / "cache")
     photos = write_photos(home / "photos", 200, classes=IMAGENET[:10])
     show("`decoop --help`; `decoop train --help`", f"{decoop('--help')[0]:.2f} s; {decoop('train', '--help')[0]:.2f} s")
@@ -56,6 +57,16 @@ def commands(bench: Bench) -> None:
         place = {"dataset": BENCHMARKS[number // 5 % 11].name, "method": f"method {number // 55}", "seed": number % 5}
         (folder / "result.json").write_text(json.dumps(result | place, indent=1))
     show(f"`report --table all` on {RUNS:,} runs", f"{decoop('report', home / 'runs', '--table', 'all')[0]:.2f} s")
+
+
+def photos(bench: Bench) -> None:
+    """`predict` as a whole process, on as many photos as ImageNet's test set if there is a GPU."""
+    home, count = bench.scratch / "many photos", 500 if choose_device().type == "cpu" else 50_000
+    os.environ["DECOOP_CACHE"] = str(home / "cache")
+    paths = write_photos(home / "photos", 200, classes=IMAGENET[:10])
+    decoop("fit", home / "photos", "--backbone", bench.backbone_name(), "-o", home / "model")
+    elapsed = decoop("predict", home / "model", link_copies(paths, home / "all", count), "--format", "csv")[0]
+    show(f"`predict` on {count:,} photos", f"{elapsed:.1f} s, or {count / elapsed:,.0f} a second")
 
 
 def api(bench: Bench) -> None:

@@ -21,8 +21,13 @@ from PIL import Image
 from torch import Tensor
 
 from decoop.backbone import names
-from decoop.backbone.clip import Backbone, best_device, load_backbone
+from decoop.backbone.clip import Backbone, load_backbone
+from decoop.backbone.devices import choose_device
 from decoop.backbone.layers import FrozenLinear
+from decoop.classes import Classes
+from decoop.config.backbone import PRECISIONS
+from decoop.methods.recipe import Recipe
+from decoop.methods.training import Shots, TrainingData
 
 IMAGENET = tuple(open_clip.IMAGENET_CLASSNAMES)
 EUROSAT = (
@@ -39,13 +44,24 @@ EUROSAT = (
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bench:
     scratch: Path
     random_weights: bool
-    dtype: torch.dtype
+    backbone: str
+    precision: str
+    root: Path | None
 
-    def backbone_name(self, name: str) -> str:
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision]
+
+    @cached_property
+    def eurosat_root(self) -> Path:
+        return self.root or write_eurosat(self.scratch / "data")
+
+    def backbone_name(self, name: str = "") -> str:
+        name = name or self.backbone
         if not self.random_weights:
             return name
         folder = self.scratch / name.replace("/", "")
@@ -55,13 +71,13 @@ class Bench:
             else write_random_clip(folder, open_clip.get_model_config(names.resolve(name)[0]))
         )
 
-    def clip(self, name: str = "ViT-B/32") -> Backbone:
+    def clip(self, name: str = "") -> Backbone:
         return load_backbone(self.backbone_name(name), dtype=self.dtype)
 
     @cached_property
     def matrix_rate(self) -> float:
         """FLOP/s of the better of torch's product and the packed one, on a large matrix."""
-        device = best_device()
+        device = choose_device()
         rows, width = (2048, 1536) if device.type == "cpu" else (16_384, 8192)
         x, weight = (torch.randn(count, width, device=device, dtype=self.dtype) for count in (rows, width))
         packed = FrozenLinear(weight, None, self.dtype)
@@ -74,7 +90,7 @@ def seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) 
     for _ in range(repeats + warm_up):
         start = time.perf_counter()
         work()
-        if best_device().type != "cpu":
+        if choose_device().type != "cpu":
             torch.accelerator.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times[warm_up:])
@@ -135,6 +151,14 @@ def write_photos(
     return paths
 
 
+def link_copies(paths: Sequence[Path], folder: Path, count: int) -> Path:
+    """A folder of `count` images that takes no further space."""
+    folder.mkdir()
+    for number in range(count):
+        os.link(paths[number % len(paths)], folder / f"{number}.jpg")
+    return folder
+
+
 def write_eurosat(root: Path) -> Path:
     """A data folder with EuroSAT's class names, image size and 8,100 test images, but only 1,000 to draw shots from."""
     images = root / "eurosat" / "2750"
@@ -147,6 +171,12 @@ def write_eurosat(root: Path) -> Path:
 
 def random_features(count: int, clip: Backbone) -> Tensor:
     return F.normalize(torch.randn(count, clip.dim, generator=torch.Generator().manual_seed(0)), dim=1).to(clip.device)
+
+
+def random_data(clip: Backbone, names: tuple[str, ...], recipe: Recipe) -> TrainingData:
+    """One batch of shots, so that an epoch is a step."""
+    labels = torch.arange(recipe.batch_size, device=clip.device) % len(names)
+    return TrainingData(clip, Classes(names), Shots(random_features(len(labels), clip), labels), recipe=recipe)
 
 
 def hardware() -> str:

@@ -1,21 +1,32 @@
 """Time and memory as classes and images grow. Each case is a process of its own, run from this file."""
 
-import os
+import dataclasses
 import sys
 import time
 
 import torch
-from measuring import IMAGENET, Bench, decoop, process, random_features, seconds, show, write_photos, write_random_clip
+from measuring import (
+    IMAGENET,
+    Bench,
+    decoop,
+    link_copies,
+    process,
+    random_data,
+    random_features,
+    seconds,
+    show,
+    write_photos,
+    write_random_clip,
+)
 from towers import contexts_for
 
 from decoop.backbone.clip import load_backbone
-from decoop.methods import cocoop
-from decoop.methods import decoop as decoop_method
-from decoop.methods.base import Classes, Shots
-from decoop.methods.prompts import ContextStart
-from decoop.methods.recipe import Recipe
-from decoop.methods.training import Monitor, Training
-from decoop.runs.scoring import score_all
+from decoop.classes import Classes
+from decoop.config.backbone import PRECISIONS
+from decoop.methods.cocoop import CoCoOp
+from decoop.methods.decoop import DeCoOp
+from decoop.methods.scoring import score_all
+from decoop.methods.training import Monitor
 
 TINY = {
     "embed_dim": 32,
@@ -33,30 +44,17 @@ class Stopwatch(Monitor):
         self.ends.append(time.perf_counter())
 
 
-def run_case(backbone: str, case: str, size: int) -> float:
+def run_case(backbone: str, precision: str, case: str, size: int) -> float:
     """Seconds of the last of a few steps with `size` base classes, or of scoring `size` images."""
-    clip, watch = load_backbone(backbone), Stopwatch()
-    contexts = contexts_for(clip).detach()
+    clip, watch = load_backbone(backbone, dtype=PRECISIONS[precision]), Stopwatch()
     if case == "scoring":
-        model = decoop_method.DeCoOp(contexts, contexts, contexts.new_full((3,), 0.01))
+        contexts = contexts_for(clip).detach()
+        model = DeCoOp(contexts, contexts, contexts.new_full((3,), 0.01))
         score, features = model.scorer(clip, Classes(IMAGENET[:500], IMAGENET[500:])), random_features(size, clip)
         return seconds(lambda: score_all(score, features, clip.device), 1, warm_up=False)
-    batch = 32 if case == "DeCoOp" else 1
-    training = Training(Shots(random_features(batch, clip), torch.arange(batch, device=clip.device)), 0, watch)
-    recipe = Recipe(2, batch, 0.002)
-    if case == "CoCoOp":
-        cocoop.fit(clip, IMAGENET[:size], training, start=ContextStart(4), recipe=recipe)
-    else:
-        starts = {"detectors": contexts, "classifiers": contexts}
-        decoop_method.fit(
-            clip,
-            IMAGENET[:size],
-            training,
-            **starts,
-            margin=0.4,
-            detector_recipe=Recipe(1, batch, 0.002),
-            recipe=recipe,
-        )
+    method, options = (CoCoOp, CoCoOp.Options()) if case == "CoCoOp" else (DeCoOp, DeCoOp.Options(detector_epochs=1))
+    data = random_data(clip, IMAGENET[:size], dataclasses.replace(method.recipe, epochs=2))
+    method.fit(dataclasses.replace(data, monitor=watch), options)
     return watch.ends[-1] - watch.ends[-2]
 
 
@@ -66,7 +64,7 @@ def classes(bench: Bench) -> None:
         ("A CoCoOp step", "CoCoOp", (250, 1000)),
         ("DeCoOp scoring among 1,000 classes", "scoring", (12_500, 50_000)),
     ):
-        runs = [process(__file__, bench.backbone_name("ViT-B/32"), case, size) for size in sizes]
+        runs = [process(__file__, bench.backbone_name(), bench.precision, case, size) for size in sizes]
         unit = "embeddings" if case == "scoring" else "base classes"
         measured = "; ".join(f"{float(output):.2f} s, {peak:.1f} GB" for _, peak, output in runs)
         show(f"{work}, {'; '.join(f'{size:,}' for size in sizes)} {unit}", measured)
@@ -78,9 +76,7 @@ def streaming(bench: Bench) -> None:
     decoop("fit", home / "photos", "--backbone", write_random_clip(home / "tiny", TINY), "-o", home / "model")
     measured = []
     for count in (1000, 100_000):
-        (folder := home / str(count)).mkdir()
-        for number in range(count):
-            os.link(paths[number % len(paths)], folder / f"{number}.jpg")
+        folder = link_copies(paths, home / str(count), count)
         elapsed, peak, output = decoop(
             "predict", home / "model", folder, "--format", "csv", "--html", home / "sheet.html"
         )
@@ -90,4 +86,4 @@ def streaming(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    print(run_case(sys.argv[1], sys.argv[2], int(sys.argv[3])))
+    print(run_case(*sys.argv[1:4], int(sys.argv[4])))

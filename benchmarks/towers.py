@@ -9,10 +9,11 @@ from measuring import IMAGENET, Bench, compare, random_features, seconds, show, 
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.devices import choose_device
 from decoop.backbone.encoding import ImageEncoder
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.dense import Dense
-from decoop.methods.prompts import ContextStart, Prompts
+from decoop.methods.prompts import ContextOptions, Prompts
 
 PROMPTS, LENGTH = 3, 16
 BASELINE_CHUNK = 50  # names whose activations the baseline can hold at once
@@ -24,7 +25,7 @@ def flops_per_token(tower: torch.nn.Module) -> int:
 
 
 def contexts_for(clip: Backbone, count: int = PROMPTS, length: int = LENGTH) -> Tensor:
-    return ContextStart(length).draw(clip, torch.Generator().manual_seed(0), count).requires_grad_()
+    return ContextOptions(n_ctx=length).start(clip, torch.Generator().manual_seed(0), count).requires_grad_()
 
 
 def fast_step(clip: Backbone, names: Sequence[str]) -> Callable[[], object]:
@@ -79,8 +80,8 @@ def text_step(bench: Bench) -> None:
 
 
 def cocoop(bench: Bench) -> None:
-    clip, names, chance = bench.clip(), IMAGENET[:100], torch.Generator().manual_seed(0)
-    layers = Dense.uniform(clip.dim, 32, chance, clip.device), Dense.uniform(32, clip.text.width, chance, clip.device)
+    clip, names, rng = bench.clip(), IMAGENET[:100], torch.Generator().manual_seed(0)
+    layers = Dense.uniform(clip.dim, 32, rng, clip.device), Dense.uniform(32, clip.text.width, rng, clip.device)
     model, images = CoCoOp(contexts_for(clip, 1, 4), *layers), random_features(8, clip)
     prompts, plain = Prompts(clip, names, 4), PlainPrompts(clip, names, 4)
 
@@ -95,11 +96,18 @@ def cocoop(bench: Bench) -> None:
 
 
 def images(bench: Bench) -> None:
+    """Each call starts its own worker processes, and that time counts."""
+    distinct = write_photos(bench.scratch / "photos", 256 if choose_device().type == "cpu" else 8192)
     for name, count in (("ViT-B/16", 128), ("ViT-B/32", 256)):
         clip = bench.clip(name)
-        paths = write_photos(bench.scratch / "photos", count if clip.device.type == "cpu" else 32 * count)
+        repeats, paths = (1, distinct[:count]) if clip.device.type == "cpu" else (3, distinct)
         encoders = partial(ImageEncoder(clip, False), cached=False), partial(encode_files, clip)
         for encode in encoders:
             encode(paths[:32])
-        ours, baseline = (seconds(partial(encode, paths), 1, warm_up=False) / len(paths) for encode in encoders)
-        compare(f"An image from a 500 x 375 JPEG, {name}", ours, baseline, image_floor(bench, clip))
+        ours, baseline = (seconds(partial(encode, paths), repeats, warm_up=False) / len(paths) for encode in encoders)
+        compare(
+            f"An image from a 500 x 375 JPEG, {name} ({1 / ours:,.0f} a second)",
+            ours,
+            baseline,
+            image_floor(bench, clip),
+        )
