@@ -137,6 +137,14 @@ def test_varied_settings_are_in_numeric_order_and_drawn(decoop):
     assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {"CLIP": [5, 5], "CoOp": [10, 30, 20]}
 
 
+def test_a_default_that_is_not_recorded_has_its_place_among_the_values(decoop):
+    for value in (1e-3, 1e-8, 1e-9):
+        add_run(
+            "CoOp", "dtd", 1, 50, {"OPTIM.ADAM_EPS": value} if value != 1e-8 else {}, config={"OPTIM.ADAM_EPS": value}
+        )
+    assert [float(row[0].split()[-1]) for row in rows_of(decoop("report", "runs").out)[1:]] == [1e-9, 1e-8, 1e-3]
+
+
 def test_a_collapsed_seed_is_named_and_stays_in_the_mean(decoop):
     for seed, new in ((1, 1.6), (2, 19.7)):
         add_run("CoOp", "fgvc_aircraft", seed, {"accuracy": 15, "base": 30 + seed, "new": new})

@@ -8,7 +8,7 @@ from typing import Any
 from decoop.cli import options
 from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.evaluation.metrics import compute_metrics
+from decoop.evaluation.metrics import class_metrics, compute_metrics
 from decoop.outputs import FIGURE
 from decoop.tabular import markdown
 
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.sources and not args.junk:
         raise DecoopError("Give a folder of labelled images, or one of junk after --junk, or both.")
     classifier = options.load_classifier(args)
-    from decoop.evaluation.confusion import draw_confusion, per_class
+    from decoop.evaluation.confusion import draw_confusion
     from decoop.evaluation.coverage import Answers, coverage_rows
     from decoop.evaluation.unlisted import unlisted_metrics
 
@@ -40,17 +40,16 @@ def run(args: argparse.Namespace) -> None:
         _print(unlisted_metrics(None, junk_scores), [], [], args.format)
         return
     outcomes = classifier.evaluate(images.paths, images.labels)
-    metrics, counts = compute_metrics(outcomes), zip(*per_class(outcomes, len(labels)), strict=True)
-    metrics |= unlisted_metrics(outcomes.listed_score, junk_scores)
+    metrics = compute_metrics(outcomes) | unlisted_metrics(outcomes.listed_score, junk_scores)
     rows = [
         {
             "class": labels[label],
             "group": "base" if label < len(classes.base) else "new",
-            "images": int(total),
-            "accuracy": 100 * float(right / total),
+            "images": own["images"],
+            "accuracy": own["recall"],
         }
-        for label, (total, right) in enumerate(counts)
-        if total
+        for label, own in enumerate(class_metrics(outcomes, len(labels)))
+        if own["images"]
     ]
     answers = Answers.of(outcomes)
     if junk is not None and junk_scores is not None:

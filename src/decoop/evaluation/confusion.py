@@ -1,4 +1,4 @@
-"""Per-class accuracy, and a picture of which classes are taken for which."""
+"""A picture of which classes are taken for which."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,12 +11,6 @@ from decoop.tabular import printable
 
 MOST_CLASSES = 40
 NAME_LENGTH = 32
-
-
-def per_class(outcomes: Outcomes, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's number of images, and of right answers."""
-    right = outcomes.labels[outcomes.labels == outcomes.predicted]
-    return np.bincount(outcomes.labels, minlength=num_classes), np.bincount(right, minlength=num_classes)
 
 
 def draw_confusion(outcomes: Outcomes, names: Sequence[str], num_base: int, path: Path) -> None:

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_curve
 
 from decoop.errors import DecoopError
 from decoop.evaluation.drawing import panels
-from decoop.evaluation.groups import CONDITION_KEYS, Conditions, Group, natural_order, row_label
+from decoop.evaluation.groups import CONDITION_KEYS, Conditions, Group, natural_order, row_label, value_label
 from decoop.evaluation.metrics import Outcomes
 from decoop.methods import BUILT_IN
 
@@ -150,7 +150,7 @@ def varied(figure: Figure, groups: Groups) -> None:
                 _curve(axes, {values.index(_value(group, key)): group for group in own}, label, colour)
             else:  # a method that this setting was not varied for
                 axes.axhline(_mean(own[0], "accuracy"), color=colour, linestyle="--", label=label)
-        axes.set_xticks(range(len(values)), map(str, values))
+        axes.set_xticks(range(len(values)), map(value_label, values))
         axes.set(title=dataset, xlabel=key, ylabel="Accuracy (%)")
     _finish(figure, [group for members in series.values() for group in members])
 

@@ -163,7 +163,8 @@ def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence
         if (first := firsts.setdefault(method, settings)) != settings:
             differing[method] |= {key for key in first | settings if first.get(key) != settings.get(key)}
         pools[method, dataset].add(identity.pool)
-        if not run.record.get("loaded_from"):  # some settings are recorded only where they are not the default
+        # Some settings are recorded only where they are not the default. Another program's checkpoint has none of ours.
+        if run.record.get("shots") or run.is_zero_shot:
             config = run.record.get("config", {})
             defaults[method] |= {key: config[key] for key in config.keys() - settings.keys()}
 
