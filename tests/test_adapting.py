@@ -45,7 +45,7 @@ def loss_of(data):
 
 def test_images_move_toward_their_names_and_the_backbone_stays(data):
     before = {name: value.clone() for name, value in layer_norms(data.clip).items()}
-    adapted = adapt(data, SHORT)
+    adapted = adapt(data, replace(SHORT, steps=20, batch_size=9))
     assert loss_of(adapted) < loss_of(data) / 2
     torch.testing.assert_close(dict(layer_norms(data.clip)), before, atol=0, rtol=0)
     assert not any(value.requires_grad for value in adapted.clip.model.parameters())

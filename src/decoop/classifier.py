@@ -64,7 +64,9 @@ class OpenWorldClassifier:
     a new class.
 
     `trainer` is a method's name, its "module:Class", or the class itself. `options` are its config keys, such as
-    {"OPTIM.MAX_EPOCH": 20}. `backbone` is ViT-B/16 by default, but has to be stated for fitting on embeddings.
+    {"OPTIM.MAX_EPOCH": 20}. `backbone` is SigLIP2-B/16 by default, or ViT-B/16 for a trainer that tunes prompts. It
+    has to be stated for fitting on embeddings. `adapt` tunes the image tower on the images first, which takes minutes
+    on a CPU; the classifier then takes only images, and no embeddings.
     `device` is "cpu", "cuda", "cuda:1" or "mps", and by default the fastest there is. `precision` is "fp16" by default
     on CUDA, and "fp32" elsewhere.
 
@@ -77,6 +79,7 @@ class OpenWorldClassifier:
     descriptions: LabelDescriptions | None = None
     trainer: str | type[Method] = DEFAULT_METHOD
     backbone: str | None = None
+    adapt: bool = False
     template: str | None = None
     seed: int = 1
     options: Mapping[str, Any] | None = None
@@ -218,9 +221,10 @@ class OpenWorldClassifier:
             else None,
             trainer=model.trainer,
             backbone=backbone or model.backbone,
+            adapt=bool(model.norms),
             template=model.settings.get("DATASET.TEMPLATE") or None,
             seed=1 if model.provenance.seed is None else model.provenance.seed,
-            options={key: value for key, value in model.settings.items() if key.startswith(own)},
+            options={k: v for k, v in model.settings.items() if k.startswith(own) and not k.endswith(".ADAPT")},
             device=device,
             precision=precision,
         )
@@ -252,7 +256,7 @@ class OpenWorldClassifier:
         options = {key: plain(value) for key, value in (self.options or {}).items()}
         inputs, labels = ([], []) if _is_nothing(X) and _is_nothing(y) else labelled_inputs(X, y)
         new = as_labels(self.new_classes)
-        return Fitting.of(typed, options, inputs, labels, new, self.class_names, self.descriptions)
+        return Fitting.of(typed, options, inputs, labels, new, self.class_names, self.descriptions, self.adapt)
 
     def _use(self, fitted: Fitted) -> Self:
         fitted.scorer  # noqa: B018  (a missing backbone or a name that is too long shows now)

@@ -37,7 +37,7 @@ class Fitted:
             needed = f"The model needs {self.model.backbone}. If that has moved, give --backbone."
             raise DecoopError(f"{error}\n{needed}") from error
         self.model.check_backbone(clip)
-        return clip
+        return self.model.adapted(clip)
 
     @cached_property
     def scorer(self) -> Scorer:

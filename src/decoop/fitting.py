@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from decoop.backbone.vocabulary import encode_vocabulary
 from decoop.classes import Classes
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
+from decoop.config.keys import own_key
 from decoop.config.reading import Flat
 from decoop.console import log
 from decoop.datasets.embeddings import unit_length
@@ -27,6 +29,7 @@ from decoop.inputs.descriptions import LabelDescriptions, by_name, described_lab
 from decoop.inputs.labelled import refuse_two_labels
 from decoop.labels import ClassNames, Label, name_each, unknown_among
 from decoop.methods import DEFAULT_METHOD
+from decoop.methods.adaptation import adapt
 from decoop.methods.listed import fit_detector
 from decoop.methods.scoring import score_batches
 from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
@@ -36,6 +39,7 @@ from decoop.model import Model
 from decoop.names import listing
 from decoop.provenance import Provenance, image_digests
 
+BEST_BACKBONE = "SigLIP2-B/16"  # of those that cost no more than the papers' ViT-B/16
 FOLDS = 5
 RUN_KEYS = ("DATASET.", "OUTPUT_DIR", "RESUME", "TEST.")
 
@@ -57,6 +61,7 @@ class Fitting:
         new: Sequence[Label],
         class_names: ClassNames | None = None,
         descriptions: LabelDescriptions | None = None,
+        adapts: bool = False,
     ) -> "Fitting":
         """There may be no `inputs`, for names alone."""
         if idle := [key for key in options if key.startswith(RUN_KEYS) and key != "DATASET.TEMPLATE"]:
@@ -68,12 +73,18 @@ class Fitting:
             raise DecoopError(
                 'Say which backbone made these embeddings, as in backbone="ViT-B/32". Several have the same size.'
             )
+        if cfg.method.any_backbone and "MODEL.BACKBONE.NAME" not in cfg.given:
+            cfg = cfg.changed({"MODEL.BACKBONE.NAME": BEST_BACKBONE})
+        if adapts:
+            if not cfg.method.uses_shots:
+                raise DecoopError(f"{cfg.trainers[-1]} uses no images, so it cannot adapt the image tower to them.")
+            cfg = cfg.changed({own_key(cfg.method, "adapt"): True})
         if not labels and cfg.method.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
             raise DecoopError(f"{cfg.trainers[-1]} needs images. With names alone, use the default trainer.")
         described = described_labels(descriptions, like=labels or new)
         classes, every_label = _classes_of(labels, [*new, *described], class_names)
         texts = by_name(described, dict(zip(every_label, classes.names, strict=True)))
-        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME).with_descriptions(texts)
+        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME).with_descriptions(texts).remembering({})
         data = cfg.training_data(clip, classes, PLAIN_TEMPLATE)
         if not labels:
             return cls(cfg, data, every_label)
@@ -97,23 +108,30 @@ class Fitting:
                 raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
             junk_digests = image_digests(junk if isinstance(junk, list) else junk_features.numpy())
             provenance = Provenance(data.seed, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
-        model = Model.fit(self.cfg, data, provenance)
+        if self.cfg.adapts:
+            data = adapt(data)
+            junk_features = None if junk is None else embed(data.clip, junk, cached=True)
+        model = Model.fit(self.cfg, data, provenance).with_texts(data.clip)
         listed = fit_detector(data, encode_vocabulary(data.clip), junk_features)
         return dataclasses.replace(model, labels=self.labels, listed=listed)
 
     def estimate(self, picked: Sequence[bool] | None = None) -> Estimate | None:
-        """Cross-validation; for trainers that take gradients, which are slow, its first fold alone."""
+        """Cross-validation; with gradients to take, which is slow, its first fold alone."""
         clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds(picked)
         zero_shot = ZeroShot((self.data.template,)).scorer(clip, classes)
         truth: list[int] = []
         best: tuple[list[Any], list[Any]] = [], []  # each held-out image's top class, by the model and by zero-shot
-        for fold in range(1 if self.data.recipe else FOLDS):
+        for fold in range(1 if self.data.recipe or self.cfg.adapts else FOLDS):
             if (held := folds == fold).any():
                 kept = (~held).nonzero()[:, 0].tolist()
                 rest = Shots(shots.features[kept], shots.labels[kept], shots.images and [shots.images[i] for i in kept])
                 model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
-                for own, scorer in zip(best, (model.scorer(clip, classes), zero_shot), strict=True):
-                    parts = score_batches(scorer, shots.features[held], clip.device, model.method.needs_whole_batch)
+                features = frozen = shots.features[held]
+                if shots.images and model.norms:  # this fold's own tower, which has not seen them
+                    features = embed(model.adapted(clip), list(compress(shots.images, held.tolist())), cached=False)
+                scorers = (model.scorer(clip, classes), features), (zero_shot, frozen)
+                for own, (scorer, scored) in zip(best, scorers, strict=True):
+                    parts = score_batches(scorer, scored, clip.device, model.method.needs_whole_batch)
                     own.extend(part.log_probs.max(dim=1) for part in parts)
                 truth += shots.labels[held].tolist()
         reason: str | None = "that needs a class with two different images, not both from the review page"

@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
     options.add_new_names(parser)
     parser.add_argument("--trainer", default=DEFAULT_METHOD, help=f"{options.TRAINER_HELP} (default: %(default)s)")
-    parser.add_argument("--backbone", help=options.BACKBONE_HELP)
+    backbones = f"SigLIP2-B/16 (the default), ViT-B/16 (the default for prompt trainers), {options.OTHER_BACKBONES}"
+    parser.add_argument("--backbone", help=backbones)
+    parser.add_argument("--adapt", action="store_true", help="tune the image tower first: minutes on a CPU")
     parser.add_argument("--template", help="the text around a name (default: 'a photo of a {}.')")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-estimate", action="store_true", help="skip the accuracy estimate, which fits again")
@@ -48,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
         log.info(f"Images of none of these classes: {len(sources.junk)}")
     from decoop.api import OpenWorldClassifier
 
-    choices = {name: getattr(args, name) for name in ("trainer", "backbone", "template", "seed", "device", "precision")}
+    names = ("trainer", "backbone", "adapt", "template", "seed", "device", "precision")
+    choices = {name: getattr(args, name) for name in names}
     classifier = OpenWorldClassifier(new, descriptions=described, **choices, options=pairs(args.opts))
     classifier.fit(images.paths, images.labels, junk=sources.junk or None)
     classifier.save(args.output)

@@ -19,7 +19,8 @@ from decoop.methods import BUILT_IN
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier
 
-BACKBONE_HELP = "ViT-B/16 (the default), ViT-B/32, or an open_clip MODEL:TAG, MODEL:TAG:FILE, hf-hub:NAME or folder"
+OTHER_BACKBONES = "ViT-B/32, ViT-L/14, or an open_clip MODEL:TAG, MODEL:TAG:FILE, hf-hub:NAME or folder"
+BACKBONE_HELP = f"ViT-B/16 (the default), SigLIP2-B/16, {OTHER_BACKBONES}"
 DATASET_HELP = f"one of {', '.join(DATASETS)}; the path of your own data; or module:Class"
 TRAINER_HELP = f"one of {', '.join(BUILT_IN)}; or your own method as module:Class"
 

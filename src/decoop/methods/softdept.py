@@ -116,9 +116,8 @@ def fit(
     features, labels = features[keep], labels[keep]
     texts = _encode(clip, template, classes.base)
     named = ~unnamed.mask if unnamed else torch.ones(len(texts), dtype=torch.bool)
-    weights = rehearsed_weights(
-        shots.for_validation.float().cpu()[keep], labels, texts, named, clip.logit_scale, seed, prior
-    )
+    rehearsed = shots.for_validation.float().cpu()[keep]
+    weights = rehearsed_weights(rehearsed, labels, texts, named, clip.logit_scale, seed, prior)
     return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights, unnamed)
 
 

@@ -165,10 +165,8 @@ def encode_for(jobs: Sequence[Job]) -> Outcome:
     for job in (*jobs, *zero_shot):
         try:
             experiment = job._run(job.config()).experiment
-            cfg = experiment.cfg
-            if (
-                work := (experiment.clip, job.dataset, cfg.TEST.SPLIT, cfg.adapts, tuple(experiment.shots))
-            ) not in done:
+            tested = (job.dataset, experiment.cfg.TEST.SPLIT, experiment.cfg.adapts)
+            if (work := (experiment.clip, tested, tuple(experiment.shots))) not in done:
                 experiment.encode_shots()
                 done.add(work)
         except (DecoopError, OSError) as error:
