@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import many_images
 import scale
 import towers
 import training
@@ -21,6 +22,7 @@ PARTS = {
     "seeds": training.five_seeds,
     "seed": training.further_seed,
     "classes": scale.classes,
+    "many": many_images.many_images,
     "streaming": scale.streaming,
     "commands": commands.commands,
     "photos": commands.photos,

@@ -29,6 +29,7 @@ from decoop.labels import ClassNames, Label, label_key, name_each, unknown_among
 from decoop.methods import DEFAULT_METHOD, method_class
 from decoop.methods.base import Method
 from decoop.methods.listed import LISTED
+from decoop.methods.softdept_batch import check_batch
 from decoop.model import Model
 from decoop.names import check_class_count, listing, name_key
 
@@ -172,6 +173,8 @@ class OpenWorldClassifier:
         `cached` keeps their embeddings on disk, as `fit` does. It looks thousands of images ahead, so give it paths.
         """
         fitted = self._fitted()
+        if fitted.model.method.needs_whole_batch:  # before the time for encoding is spent
+            check_batch(len(images := list(images)), len(self.classes_))
         encoder = ImageEncoder(fitted.clip, as_displayed=True)
         batches: Iterable[list[Any]] = encoder.stream_cached(images) if cached else encoder.stream(images)
         if fitted.model.method.needs_whole_batch:
