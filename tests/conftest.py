@@ -14,6 +14,14 @@ settings.load_profile("seeded")
 Finished = namedtuple("Finished", "status out err")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """pytest-xdist crashes on a captured line that names a file whose name is not UTF-8."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DECOOP_CACHE", str(tmp_path / "cache"))
