@@ -52,9 +52,10 @@ def check_names_fit(clip: Backbone, template: str, names: Sequence[str], feature
     margin = torch.minimum(logits[own, best] - logits.diagonal(), affinity[own, best] - affinity.diagonal())
     misnamed = own[(affinity.argmax(dim=0)[best] == own) & (margin > CLEAR_MARGIN)].tolist()
     if len(misnamed) >= max(LEAST_MISNAMED, len(means) / 3, 2 * int((best == own).sum())):
+        examples = [f"{names[label]!r} looks like {names[int(best[label])]!r}" for label in misnamed]
         raise DecoopError(
             "The names do not go with their images. Are the labels in another order than the images, or numbered "
-            f"otherwise? {listing([f'{names[label]!r} looks like {names[best[label]]!r}' for label in misnamed])}."
+            f"otherwise? {listing(examples)}."
         )
 
 

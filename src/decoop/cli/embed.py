@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     experiment.check_for_leaks()  # as a run on the file would
     items = [*train, *dataset.test]
     features, labels = experiment.encode(items).numpy(), np.array([item.label for item in items])
-    splits = (array[part] for part in (slice(len(train)), slice(len(train), None)) for array in (features, labels))
+    splits = features[: len(train)], labels[: len(train)], features[len(train) :], labels[len(train) :]
     template = typed.get("DATASET.TEMPLATE") or dataset.template
     base_labels = np.array(sorted(base)) if len(base) < len(names) else None  # with all, a run may choose any
     Embeddings(experiment.clip.name, template, names, *splits, base_labels).save(args.output)

@@ -15,7 +15,7 @@ def measure(image_losses: np.ndarray, is_base: np.ndarray) -> dict[str, float]:
     """Empty unless both groups have images."""
     if is_base.all() or not is_base.any():
         return {}
-    detection, zero_shot_part, tuned_part = image_losses
+    detection, zero_shot_part, tuned_part = image_losses[0], image_losses[1], image_losses[2]
     # The smallest constants for which the theorem's assumptions hold on this test set.
     alpha, epsilon = is_base.mean(), detection.mean()
     delta = max(zero_shot_part[is_base].mean(), zero_shot_part[~is_base].mean())

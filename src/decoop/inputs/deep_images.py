@@ -51,7 +51,8 @@ def read_deep_tiff(file: BinaryIO, check_size: Callable[[int, int], None]) -> Im
             PHOTOMETRIC.RGB: "RGB",
             PHOTOMETRIC.SEPARATED: "CMYK",
         }.get(PHOTOMETRIC(page.photometric))
-        alpha = {(EXTRASAMPLE.UNASSALPHA,): "A", (EXTRASAMPLE.ASSOCALPHA,): "a"}.get(tuple(page.extrasamples), "")
+        alphas: dict[int, str] = {EXTRASAMPLE.UNASSALPHA: "A", EXTRASAMPLE.ASSOCALPHA: "a"}
+        alpha = "".join(alphas.get(kind, "") for kind in page.extrasamples[:1])
         if not colours or page.imagedepth > 1 or page.samplesperpixel != len(colours + alpha):
             raise DecoopError(
                 f"a TIFF of {page.samplesperpixel} deep band(s) that are not grey, RGB or CMYK. Export the picture "
