@@ -8,6 +8,7 @@ from pathlib import Path
 from decoop.errors import DecoopError
 
 DELIMITERS = ",;\t|"
+CODE_FENCE = "```"  # around a table or list that was pasted from a chat or a README
 # Headers, as their letters alone.
 LABEL_HEADERS = {"label", "labels", "class", "classname", "category"}
 NAME_HEADERS = LABEL_HEADERS | {
@@ -19,14 +20,14 @@ Row = tuple[int, list[str]]  # line number, cells
 
 
 def split_rows(text: str, delimiter: str, path: Path) -> list[Row]:
-    """Without blank rows and trailing blank cells."""
+    """Without blank rows, code fences and trailing blank cells."""
     reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), []
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and not cells[0].startswith(CODE_FENCE):
                 rows.append((reader.line_num, cells))
     except csv.Error as error:
         raise DecoopError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from error

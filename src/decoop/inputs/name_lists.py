@@ -8,7 +8,7 @@ from pathlib import Path
 
 from decoop.errors import DecoopError
 from decoop.files import read_text
-from decoop.inputs.cells import DELIMITERS, NAME_HEADERS, is_number, letters, split_rows, unescaped
+from decoop.inputs.cells import CODE_FENCE, DELIMITERS, NAME_HEADERS, is_number, letters, split_rows, unescaped
 from decoop.inputs.folders import IMAGE_ENDINGS, find_images
 from decoop.names import tidy
 
@@ -53,7 +53,8 @@ def read_names(path: Path) -> list[str]:
     if names is None:
         lines = enumerate((line.strip().strip(DELIMITERS + " ") for line in text.splitlines()), start=1)
         entries = _below_header(
-            [entry for entry in lines if entry[1][:1] not in ("", "#") and entry[1] != "sep="], path
+            [entry for entry in lines if entry[1] not in ("", "sep=") and not entry[1].startswith(("#", CODE_FENCE))],
+            path,
         )
         if all(BULLET.match(text) for _, text in entries):
             entries = [(line, BULLET.sub("", text, count=1)) for line, text in entries]
