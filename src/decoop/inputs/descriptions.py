@@ -1,5 +1,7 @@
 """What each label means, in words: from a mapping, a table or JSON."""
 
+import csv
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -90,9 +92,22 @@ def _table_pairs(text: str, path: Path) -> list[tuple[str, str]]:
         rows = split_rows(text, delimiter, path)
         for index, (line, header) in enumerate(rows):
             if columns := _columns(header, f"{path}, line {line}"):
-                body = [row for row in rows[index + 1 :] if row[1] != header]  # joined files repeat their header
+                body = [
+                    row for row in rows[index + 1 :] if row[1] not in (header, ["```"])
+                ]  # as in joined or pasted files
+                if any("\n" in cell for _, cells in body for cell in cells):
+                    _refuse_open_quote(text, delimiter, path)
                 return [_pair(row, header, *columns, path) for row in body]
     raise DecoopError(f'{path} needs a header row with the columns "label" and "description".')
+
+
+def _refuse_open_quote(text: str, delimiter: str, path: Path) -> None:
+    """A description may run over several lines, but an open quote would swallow the rows below it."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        list(reader)
+    except csv.Error as error:
+        raise DecoopError(f"{path}, at or above line {reader.line_num}: {error}. Is a quote left open?") from error
 
 
 def _columns(header: list[str], place: str) -> tuple[int, int] | None:
@@ -115,9 +130,4 @@ def _pair(row: Row, header: list[str], label_column: int, description_column: in
     label, description = (unescaped([*cells, *[""] * len(header)][at]) for at in (label_column, description_column))
     if not label:
         raise DecoopError(f"{path}, line {line}: the label is missing in {listing(cells)[:200]!r}.")
-    # A description may run over several lines, but not over lines that are rows of their own.
-    later_lines = description.splitlines()[1:]
-    looks_like_rows = later_lines and all(any(mark in text[:40] for mark in DELIMITERS) for text in later_lines if text)
-    if "\n" in label or looks_like_rows:
-        raise DecoopError(f"{path}, line {line}: a cell runs over what seem to be further rows. Is a quote left open?")
     return label, description
