@@ -27,7 +27,7 @@ LISTED = 0.5  # the score from which an image counts as listed
 DISTANCE_WEIGHT = 3.0  # the fit that is lost when the squared distance from the shots grows by a factor of e
 DISTANCE_STEEPNESS = 3.0  # so that distance decides for far images, and leaves the order of the near ones alone
 # How far the thresholds for the two kinds of fit lie below the rehearsed mean, in the rehearsal's deviations.
-SLACK = (2.2, 1.35)
+SLACK = (2.2, 1.2)
 PHOTOS_ONLY_SLACK = (3.0, 3.0)  # wider, because later photos differ from the shots more than those from each other
 PHOTOS_ONLY_SHOTS = 4  # with fewer, a class is little better known than by its name
 CLEAR_FIT, SPARE_SHARE = 3.5, 0.8  # a fit beyond this is far above junk's, so most of the excess becomes slack

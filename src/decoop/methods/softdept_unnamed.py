@@ -15,9 +15,9 @@ from decoop.methods.unnamed import class_means
 
 # In the order of `UnnamedTerms`. They are not rehearsed, since a class without a name cannot play a new one.
 # From `benchmarks/labels.py FOLDER weights`.
-WEIGHTS = (0.64, 13.09, -0.33, -4.93, 13.05, 2.97, 1.23, -1.13, 0.28)
+WEIGHTS = (0.63, 11.98, -0.29, -4.55, 15.73, 2.22, 1.26, -1.50, 0.74, 0.28)
 WORD_SHARPNESS = 30.0  # of the softmax that picks the general words nearest to a class
-WORDS_AS_NAMES = 2  # how many new names those words count for, in saying what the images are about
+WORDS_AS_NAMES = 1  # how many new names those words count for, in saying what the images are about
 
 
 class UnnamedTerms(NamedTuple):
@@ -32,6 +32,7 @@ class UnnamedTerms(NamedTuple):
     # The others are zero for a new class.
     is_base: Tensor
     distance: Tensor  # from the class's mean
+    remoteness: Tensor  # the distance from the centre, which puts that from the mean in proportion
     rival: Tensor  # the zero-shot logit of the new names that fit the class, which its own name would have matched
 
     def stacked(self) -> Tensor:
@@ -95,6 +96,8 @@ class UnnamedEvidence:
     def terms(self, features: Tensor) -> UnnamedTerms:
         terms, means = self.evidence.terms(features), self.base.means
         distance = (1 - 2 * features @ means.T + means.square().sum(dim=1)) / self.usual_distance
+        whitened = (features - self.evidence.centre) @ self.evidence.whitener
+        is_base = functional.pad(torch.ones(len(means)), self.new)
         return UnnamedTerms(
             name=terms.name,
             look=terms.look,
@@ -102,7 +105,8 @@ class UnnamedEvidence:
             shots=terms.shots,
             shots_look=terms.shots_look,
             spread=terms.spread,
-            is_base=functional.pad(torch.ones(len(means)), self.new),
+            is_base=is_base,
             distance=functional.pad(distance.clamp(min=0.25).log(), self.new),
+            remoteness=is_base * whitened.square().mean(dim=1, keepdim=True).clamp(min=0.25).log(),
             rival=functional.pad(features @ self.rivals.T, self.new),
         )
