@@ -15,6 +15,7 @@ from decoop.errors import DecoopError
 from decoop.inputs.descriptions import read_descriptions
 from decoop.methods.prompts import Prompts
 from decoop.methods.softdept import SoftDePt
+from decoop.methods.softdept_episodes import rank_in_class
 from decoop.methods.training import Shots, TrainingData
 from decoop.methods.unnamed import with_unnamed
 from support import DATA, NAMES, edit_split, predictions_in
@@ -115,8 +116,12 @@ def log_probs(data, features):
     return SoftDePt.fit(data, SoftDePt.Options()).scorer(data.clip, data.classes)(features).log_probs
 
 
-def test_real_names_are_left_alone(eurosat):
-    assert with_unnamed(eurosat[0]) is eurosat[0]
+@pytest.mark.parametrize("shots", [1, 2, 4, 16])
+def test_real_names_are_left_alone(eurosat, shots):
+    data = eurosat[0]
+    for draw in range(16 // shots):
+        rows = rank_in_class(data.shots.labels) // shots == draw
+        assert not with_unnamed(replace(data, shots=Shots(data.shots.features[rows], data.shots.labels[rows]))).unnamed
 
 
 @pytest.mark.parametrize(

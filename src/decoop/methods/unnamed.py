@@ -62,17 +62,22 @@ def find_unnamed(names: Sequence[str], texts: Tensor, means: Tensor, counts: Ten
     poor = fit < FITTING
     codes = poor & torch.tensor([bool(re.search(r"\d", name)) for name in names])
 
-    def says_nothing(group: Tensor) -> bool:
-        needed = TELLING * (counts[group] / (counts[group] + 1)).mean()
-        return bool(fit[group].mean() < FITTING and _telling(texts[group], means[group], vocabulary) < needed)
+    def says_nothing(group: Tensor, doubted_shots: int) -> bool:
+        """The fewer the shots, the less even good names can show."""
+        shots = counts[group]
+        needed = TELLING * ((shots - doubted_shots) / (shots + 1)).mean()
+        if shots.float().mean() <= doubted_shots or fit[group].mean() >= FITTING:
+            return False
+        return bool(_telling(texts[group], means[group], vocabulary) < needed)
 
+    # One image a class can be so odd that the right words seem to miss, but it is enough to judge codes.
     everyone = torch.ones_like(poor)
-    if len(names) > 1 and says_nothing(everyone):
+    if len(names) > 1 and says_nothing(everyone, doubted_shots=1):
         return everyone
     is_large_part = poor.sum() >= SMALLEST_GROUP and 1 / 3 <= poor.float().mean() <= 2 / 3
-    if is_large_part and says_nothing(poor):
+    if is_large_part and says_nothing(poor, doubted_shots=1):
         return poor
-    return codes if codes.any() and says_nothing(codes) else ~everyone
+    return codes if codes.any() and says_nothing(codes, doubted_shots=0) else ~everyone
 
 
 def _telling(texts: Tensor, means: Tensor, vocabulary: Tensor) -> Tensor:
