@@ -18,9 +18,18 @@ from decoop.api import OpenWorldClassifier
 from decoop.console import log
 from decoop.datasets.embeddings import Embeddings
 
-SEEDS = range(1, 4)
+SEEDS = range(1, 6)
 CLASSES, POOL = 12, 60  # and at most so many images of a class can be labelled
-HEADERS = ("Training data", "True", "Plain cross-validation", "Its error", "Withheld", "Estimate's error", "In range")
+HEADERS = (
+    "Training data",
+    "True",
+    "Plain cross-validation",
+    "Its error",
+    "Its worst",
+    "Withheld",
+    "Estimate's error",
+    "In range",
+)
 
 
 def trials(file: Embeddings, seed: int) -> Iterator[tuple[str, list[float]]]:
@@ -36,12 +45,12 @@ def trials(file: Embeddings, seed: int) -> Iterator[tuple[str, list[float]]]:
     def wrong(rows: np.ndarray) -> np.ndarray:
         return rows[classifier.predict(features[rows]) != names[rows]]
 
-    def trial(rows: np.ndarray, picked: np.ndarray | None = None) -> list[float]:
+    def trial(rows: np.ndarray) -> list[float]:
         classifier.fit(features[rows], names[rows])
         true = np.mean([1 - len(wrong(test)) / len(test) for test in tests if names[test[0]] in names[rows]])
         with mock.patch.object(fitting, "objection", wraps=fitting.objection) as judged:
-            result = classifier.estimate_accuracy(features[rows], names[rows], None if picked is None else list(picked))
-        plain = judged.call_args.args[1].right.mean() if judged.called and picked is None else np.nan
+            result = classifier.estimate_accuracy(features[rows], names[rows])
+        plain = judged.call_args.args[1].right.mean() if judged.called else np.nan
         return [100 * true, 100 * plain, *((result.accuracy, result.margin) if result else (np.nan, np.nan))]
 
     yield "8 random images a class", trial(np.concatenate([rows[:8] for rows in pools]))
@@ -54,7 +63,6 @@ def trials(file: Embeddings, seed: int) -> Iterator[tuple[str, list[float]]]:
     classifier.fit(features[first], names[first])
     both = np.concatenate([first, wrong(np.concatenate([rows[4:] for rows in pools]))])
     yield "4 a class, and their model's mistakes", trial(both)
-    yield "The same, marked as picked", trial(both, np.arange(len(both)) >= len(first))
 
 
 def main() -> None:
@@ -73,8 +81,14 @@ def main() -> None:
             f"{len(runs) - estimate.count()} of {len(runs)}",
             f"{(errors[1] <= margin).sum()} of {margin.count()}",
         ]
-        rows.append([kind, true.mean(), plain.mean(), errors[0].mean(), counts[0], errors[1].mean(), counts[1]])
-    print(tabulate([[f"{x:.1f}" if isinstance(x, float) else str(x) for x in row] for row in rows], HEADERS, "github"))
+        rows.append(
+            [kind, true.mean(), plain.mean(), errors[0].mean(), errors[0].max(), counts[0], errors[1].mean(), counts[1]]
+        )
+    print(
+        tabulate(
+            [[f"{x:.1f}" if isinstance(x, float) else str(x) for x in row] for row in rows], HEADERS, "github", ".1f"
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -126,7 +126,10 @@ class Benchmark:
             return self.means(tasks, measure)
 
         show("Weights", UnnamedTerms._fields, [fitted()], digits=2)
-        rows = [["All terms", *accuracy_with(lambda _: fitted())], ["Weights from the other sets", *accuracy_with(fitted)]]
+        rows = [
+            ["All terms", *accuracy_with(lambda _: fitted())],
+            ["Weights from the other sets", *accuracy_with(fitted)],
+        ]
         for term in UnnamedTerms._fields[6:]:
             rows.append([f"No `{term}`", *accuracy_with(dict.fromkeys(self.files, fitted(term)).__getitem__)])
         show("Ablation, with codes for all base names", ["", *self.files, "Mean"], rows)

@@ -206,15 +206,18 @@ def test_a_large_class_does_not_hide_a_small_one():
 
 def test_mistakes_and_unseen_classes_withhold_the_estimate():
     labels, named = np.array([0, 1] * 10), np.array([False, False])
-    fair, fooled, always_wrong = answers([1, 1, 1, 0] * 5, 0.75), answers([1, 0] * 10, 0.7), answers([0] * 20, 0.6)
-    assert objection(labels, fair, always_wrong, named) is None
-    assert "mistakes" in objection(labels, fooled, always_wrong, named)
-    assert objection(labels, answers([1, 0] * 10, 0.6), always_wrong, unnamed=~named) is None
+    fair, high, always_wrong = answers([1, 1, 1, 0] * 5, 0.75), answers([1] * 19 + [0], 0.95), answers([0] * 20, 0.6)
+    assert objection(labels, fair, fair, named) is None
+    assert "mistakes" in objection(labels, fair, always_wrong, named)
+    assert objection(labels, high, always_wrong, named) is None
+    assert objection(labels, fair, always_wrong, unnamed=~named) is None
     assert "1 of the 3 classes" in objection(labels, fair, fair, np.zeros(3, dtype=bool))
 
 
-def test_picked_images_are_never_held_out(tiny):
-    images, labels = zip(*((picture(label, n), NAMES[label]) for n in range(6) for label in range(3)), strict=True)
-    classifier = OpenWorldClassifier(backbone=tiny)
-    assert classifier.estimate_accuracy(images, labels, picked=[False] * 6 + [True] * 12).images == 6
-    assert classifier.estimate_accuracy(images, labels, picked=[True] * 18) is None
+def test_corrections_from_the_review_page_withhold_the_estimate(fit, photos, tmp_path):
+    more = sorted(write_photos(tmp_path / "more", numbers=[7]).glob("*/*"))
+    rows = "".join(f"{path},{path.parent.name},{NAMES[0]}\n" for path in more)
+    (tmp_path / "corrections.csv").write_text(f"path,label,predicted\n{rows}")
+    assert "21 held-out" in fit(photos, "more").out
+    done = fit(photos, "corrections.csv")
+    assert not done.out and "not a fair sample" in done.err

@@ -97,12 +97,9 @@ class OpenWorldClassifier:
         hardware = {key: keys[key] for key in ("DEVICE", "USE_CUDA") if key in keys}
         return self._use(Fitted(model, model.backbone, hardware | {"PRECISION": wanted_precision(fitting.cfg)}))
 
-    def estimate_accuracy(self, X: Images, y: Iterable[Label], picked: Sequence[bool] | None = None) -> Estimate | None:
-        """By fitting afresh with some images held out. None, with the reason logged, where that would mislead.
-
-        `picked` marks images that were labelled because a model was wrong or unsure. Those are never held out.
-        """
-        return self._fitting(X, y).estimate(picked)
+    def estimate_accuracy(self, X: Images, y: Iterable[Label]) -> Estimate | None:
+        """By fitting afresh with some images held out. None, with the reason logged, where that would mislead."""
+        return self._fitting(X, y).estimate()
 
     def add_classes(self, names: Sequence[Label] = (), descriptions: LabelDescriptions | None = None) -> Self:
         """More classes by name or description, with no refitting. A label that is there already stays as it is."""

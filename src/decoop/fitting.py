@@ -23,7 +23,7 @@ from decoop.console import log
 from decoop.datasets.embeddings import unit_length
 from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError
-from decoop.evaluation.estimate import Answers, Estimate, estimate, objection
+from decoop.evaluation.estimate import NO_ESTIMATE, Answers, Estimate, estimate, objection
 from decoop.inputs.arrays import Inputs
 from decoop.inputs.descriptions import LabelDescriptions, by_name, described_labels
 from decoop.inputs.labelled import refuse_two_labels
@@ -49,7 +49,6 @@ class Fitting:
     cfg: Config
     data: TrainingData
     labels: tuple[Label, ...]  # of `data.classes.names`
-    order: list[int] = dataclasses.field(default_factory=list)  # each shot's place among the inputs
 
     @classmethod
     def of(
@@ -95,7 +94,7 @@ class Fitting:
         order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
         images = [inputs[index] for index in order] if isinstance(inputs, list) else None
         shots = Shots(features[order].to(clip.device), numbers[order].to(clip.device), images)
-        return cls(cfg, with_unnamed(dataclasses.replace(data, shots=shots)), every_label, order)
+        return cls(cfg, with_unnamed(dataclasses.replace(data, shots=shots)), every_label)
 
     def fit(self, junk: Inputs | None = None) -> Model:
         data, shots = self.data, self.data.shots
@@ -112,12 +111,12 @@ class Fitting:
             data = adapt(data)
             junk_features = None if junk is None else embed(data.clip, junk, cached=True)
         model = Model.fit(self.cfg, data, provenance).with_texts(data.clip)
-        listed = fit_detector(data, encode_vocabulary(data.clip), junk_features)
+        listed = fit_detector(data, encode_vocabulary(self.data.clip), junk_features)
         return dataclasses.replace(model, labels=self.labels, listed=listed)
 
-    def estimate(self, picked: Sequence[bool] | None = None) -> Estimate | None:
+    def estimate(self) -> Estimate | None:
         """Cross-validation; with gradients to take, which is slow, its first fold alone."""
-        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds(picked)
+        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds()
         zero_shot = ZeroShot((self.data.template,)).scorer(clip, classes)
         truth: list[int] = []
         best: tuple[list[Any], list[Any]] = [], []  # each held-out image's top class, by the model and by zero-shot
@@ -134,30 +133,23 @@ class Fitting:
                     parts = score_batches(scorer, scored, clip.device, model.method.needs_whole_batch)
                     own.extend(part.log_probs.max(dim=1) for part in parts)
                 truth += shots.labels[held].tolist()
-        reason: str | None = "that needs a class with two different images, not both from the review page"
+        reason: str | None = "that needs a class with two different images"
         if truth:
             labels, (fitted, by_names) = np.array(truth), (Answers.of(parts, truth) for parts in best)
             if not (reason := objection(labels, fitted, by_names, ~self.data.named.numpy())):
                 return estimate(labels, fitted, by_names)
-        log.warning(f"No accuracy estimate: {reason}. `decoop evaluate` measures it on other images.")
+        log.warning(NO_ESTIMATE.format(reason))
         return None
 
-    def _folds(self, picked: Sequence[bool] | None) -> Tensor:
-        """Each image's fold. Copies share one. A class's only picture is in none (-1), nor is a `picked` image."""
+    def _folds(self) -> Tensor:
+        """Each image's fold. Copies share one, and a class's only picture is in none (-1)."""
         every_feature, labels = self.data.shots.features.cpu(), self.data.shots.labels.cpu()
-        if picked is not None and len(picked) != len(labels):
-            raise DecoopError(f"There are {len(labels)} images, but `picked` has {len(picked)} entries.")
-        is_fair = torch.ones(len(labels), dtype=torch.bool)
-        if picked is not None:
-            is_fair = ~torch.from_numpy(np.asarray(picked, dtype=bool)[self.order])
         folds = torch.full_like(labels, -1)
         for rows in by_class(labels.tolist()).values():
             features = every_feature[rows]  # sorted, so copies are neighbours
             is_another = (features[1:] * features[:-1]).sum(dim=1) < 1 - 1e-5
             if is_another.any():
-                pictures = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)])
-                fair = ~torch.isin(pictures, pictures[~is_fair[rows]])
-                folds[torch.tensor(rows)[fair]] = pictures[fair].unique(return_inverse=True)[1] % FOLDS
+                folds[rows] = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)]) % FOLDS
         return folds
 
 

@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> None:
     if sources.junk:
         log.info(f"Images of none of these classes: {len(sources.junk)}")
     from decoop.api import OpenWorldClassifier
+    from decoop.evaluation.estimate import NO_ESTIMATE, REVIEWED_SHARE
 
     names = ("trainer", "backbone", "adapt", "template", "seed", "device", "precision")
     choices = {name: getattr(args, name) for name in names}
@@ -61,7 +62,9 @@ def run(args: argparse.Namespace) -> None:
     log.info(f"Wrote {args.output}: {learned if classes.base else ''}{by_name}.")
     if args.no_estimate or not images.paths:
         return
-    if estimate := classifier.estimate_accuracy(images.paths, images.labels, sources.reviewed):
+    if sum(sources.reviewed) > REVIEWED_SHARE * len(images.paths):
+        log.warning(NO_ESTIMATE.format("images from the review page are not a fair sample"))
+    elif estimate := classifier.estimate_accuracy(images.paths, images.labels):
         print(
             f"Accuracy on {estimate.images} held-out images, as a mean over the classes that have images: "
             f"{estimate.accuracy:.1f}% +/- {estimate.margin:.0f} "

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-# Points by which a model may be surer than it is right on a fair sample: the fitted one, and it plus zero-shot CLIP.
-FITTED_SHORTFALL, JOINT_SHORTFALL = 4, 20
+NO_ESTIMATE = "No accuracy estimate: {}. `decoop evaluate` measures the accuracy on other images."
+# On a fair sample, the model and zero-shot CLIP together are seldom this many points surer than they are right.
+FAIR_SHORTFALL = 15
+SAFE_ACCURACY = 0.85  # an estimate this high cannot be far too low
+REVIEWED_SHARE = 0.05  # of the images, which may be known to have been picked by a model
 UNSEEN_SHARE = 0.25  # of the classes with images, which may have none held out
 
 
@@ -42,8 +45,8 @@ def objection(labels: np.ndarray, fitted: Answers, zero_shot: Answers, unnamed: 
         return f"{unseen} of the {len(unnamed)} classes with images have none that could be held out"
     # Images that were picked because a model got them wrong also fool related models, and these do not notice.
     by_name = Answers(*(column[~unnamed[labels]] for column in zero_shot))
-    if fitted.shortfall() > FITTED_SHORTFALL and fitted.shortfall() + by_name.shortfall() > JOINT_SHORTFALL:
-        return "these images look like a model's mistakes rather than a fair sample, so it could be far too low"
+    if fitted.right.mean() < SAFE_ACCURACY and fitted.shortfall() + by_name.shortfall() > FAIR_SHORTFALL:
+        return "CLIP is surer of these images than it is right, as with corrected mistakes, so it could be far too low"
     return None
 
 
