@@ -10,9 +10,9 @@ read -ra pins < <("$floors/bin/python" -c '
 import re, tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 extras = project["optional-dependencies"]
-for requirement in project["dependencies"] + extras["download"] + extras["onnx"] + extras["slurm"]:
+for requirement in project["dependencies"] + extras["download"] + extras["slurm"]:
     print("==".join(re.match(r"([\w-]+)>=([\d.]+)", requirement).groups()), end=" ")
 print()')
 "$floors/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --only-binary :all: \
-    -e ".[download,onnx,slurm,test]" "${pins[@]}"
+    -e ".[download,slurm,test]" "${pins[@]}"
 PYTHON=$(cd "$floors" && pwd)/bin/python exec bash scripts/test.sh "$@"

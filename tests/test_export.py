@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.encoding import ImageEncoder
 from decoop.errors import DecoopError
+from decoop.export import _Network
+from decoop.methods import BUILT_IN
 from decoop.methods.base import without_detector
 from support import PROJECT, SHORT, picture, write_photos
 
@@ -30,10 +33,10 @@ def with_preprocessing(tiny, **options):
     return Path("weights").absolute()
 
 
-def fitted(photos, backbone, trainer="SoftDePt", **options):
+def fitted(photos, backbone, trainer="SoftDePt", new=("aardvark",), **options):
     paths, short = sorted(photos.rglob("*.png")), SHORT.get(trainer, [])
     options = dict(zip(short[::2], short[1::2], strict=True)) | options
-    classifier = OpenWorldClassifier(["aardvark"], backbone=str(backbone), trainer=trainer, options=options)
+    classifier = OpenWorldClassifier(new, backbone=str(backbone), trainer=trainer, options=options)
     return classifier.fit(paths, [path.parent.name for path in paths])
 
 
@@ -95,15 +98,44 @@ def assert_same_answers(classifier, photos):
     assert about["labels"] == classifier.classes_.tolist()
 
 
-@pytest.mark.parametrize("trainer", ["DeCoOp", "DePt", "SHIP"])
+@pytest.mark.parametrize("trainer", ["DeCoOp", "DePt", "GMoP", "TipAdapter"])
 def test_other_trainers(tiny, photos, trainer):
     assert_same_answers(fitted(photos, tiny, trainer), photos)
+
+
+def test_an_adapted_tower(tiny, photos, monkeypatch):
+    monkeypatch.setattr("decoop.fitting.with_unnamed", lambda data: data)  # the tiny CLIP's names say nothing
+    adapted, paths = fitted(photos, tiny, **{"TRAINER.SOFTDEPT.ADAPT": True}), sorted(photos.rglob("*.png"))
+    assert abs(adapted.transform(paths) - fitted(photos, tiny).transform(paths)).max() > 0.01
+    assert_same_answers(adapted, photos)
 
 
 def test_names_alone_and_a_second_export_over_the_first(tiny, photos):
     classifier = OpenWorldClassifier(["lynx", "puma"], backbone=tiny).fit()
     classifier.export("model.onnx")
     assert_same_answers(classifier.add_classes(["ocelot"]), photos)
+
+
+@pytest.mark.parametrize("new", [(), ("lynx",)])
+def test_every_scorer_but_cocoops_can_be_traced_for_any_batch(tiny, photos, new):
+    """Only torch's first step, which is the quick one, and the one that a scorer's code can spoil."""
+
+    class Scoring(torch.nn.Module):
+        def forward(self, features):
+            return tuple(network.answers(features).values())
+
+    for trainer in sorted(BUILT_IN.keys() - {"CoCoOp", "OPT", "CLIP", "ZeroshotCLIP"}):
+        network = _Network(fitted(photos, tiny, trainer, new)._fitted())
+        torch.export.export(Scoring(), (torch.eye(2, 32),), dynamic_shapes=[{0: torch.export.Dim("images")}])
+
+
+class Counting(Method):
+    @classmethod
+    def fit(cls, data, options):
+        return cls()
+
+    def scorer(self, clip, classes):
+        return lambda x: without_detector(torch.ones(len(x), len(classes.names)), len(classes.base))
 
 
 class Branching(Method):
@@ -121,6 +153,7 @@ class Branching(Method):
     [
         ("CoCoOp", {}, "runs the text tower again for every image"),
         ("SoftDePt", {"TRAINER.SOFTDEPT.TRANSDUCTIVE": True}, "depends on all the others"),
+        ("Counting", {}, "fixes the number of images"),
         ("Branching", {}, "Branching model cannot be exported: torch cannot write"),
     ],
 )
@@ -139,8 +172,6 @@ def test_a_backbone_that_cannot_be_exported(tiny, photos, monkeypatch):
 
 
 def test_a_file_that_answers_differently_is_not_written(tiny, photos, monkeypatch):
-    from decoop.export import _Network
-
     forward = _Network.forward
     monkeypatch.setattr(_Network, "forward", lambda self, pixels: forward(self, pixels.flip(3)))  # BGR
     with pytest.raises(DecoopError, match="would differ from torch's"):

@@ -24,9 +24,10 @@ from decoop.methods.listed import LISTED
 from decoop.model import Model
 from decoop.outputs import ONNX
 
-OPSET = 20  # the first with GELU as one operator
+OPSET = 18  # the one that torch's exporter is written in
 MAX_BYTES = 2**31 - 1  # of a protobuf message
 TOLERANCE = 2e-3  # rounding in the features is multiplied by CLIP's logit scale of about 100
+TESTED_TORCH = "2.14"  # 2.6 cannot trace attention for a batch of any size
 PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
@@ -120,7 +121,7 @@ def _probes(size: tuple[int, int]) -> np.ndarray:
     """[4, height, width, 3] bytes: random pictures, from a few blots to fine grain."""
     rng = np.random.default_rng(0)
     blots = (rng.integers(256, size=(side, side, 3), dtype=np.uint8) for side in (2, 5, 16, 64))
-    return np.stack([Image.fromarray(pixels).resize(size) for pixels in blots])
+    return np.stack([np.asarray(Image.fromarray(pixels).resize(size)) for pixels in blots])
 
 
 def _convert(network: _Network, pixels: np.ndarray, outputs: Sequence[str], trainer: str) -> Any:
@@ -131,17 +132,24 @@ def _convert(network: _Network, pixels: np.ndarray, outputs: Sequence[str], trai
                 (torch.from_numpy(pixels),),
                 input_names=["pixels"],
                 output_names=outputs,
-                dynamic_shapes=[{0: "images"}],
+                dynamic_shapes=[{0: torch.export.Dim("images")}],
+                dynamo=True,
                 opset_version=OPSET,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+    except Exception as error:  # torch and the packages under its exporter each raise their own
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        advice = f" Upgrade torch to {TESTED_TORCH}." if torch.__version__ < TESTED_TORCH else ""
         raise DecoopError(
-            f"This {trainer} model cannot be exported: torch cannot write its computation as ONNX ({reason})."
+            f"This {trainer} model cannot be exported: torch cannot write its computation as ONNX ({reason}).{advice}"
         ) from error
     assert program
-    for node in program.model.graph.all_nodes():
+    if isinstance(program.model.graph.inputs[0].shape[0], int):  # type: ignore[index]
+        raise DecoopError(
+            f"This {trainer} model cannot be exported: its scorer fixes the number of images, as `len(features)` "
+            "does. `features.shape[0]` leaves it open."
+        )
+    for node in program.model.graph:
         node.metadata_props.clear()  # its stack trace names folders of this computer
     return program.model_proto
 

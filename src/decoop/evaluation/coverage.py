@@ -26,8 +26,8 @@ class Answers(NamedTuple):
         return cls(outcomes.labels, outcomes.predicted, outcomes.probability, scores >= LISTED)
 
     def with_junk(self, predicted: Sequence[int], probability: np.ndarray, listed_score: np.ndarray) -> "Answers":
-        junk = ([JUNK] * len(predicted), predicted, probability, listed_score >= LISTED)
-        return Answers(*map(np.append, self, junk))
+        junk = (np.full(len(predicted), JUNK), np.array(predicted), probability, listed_score >= LISTED)
+        return Answers(*(np.append(*pair) for pair in zip(self, junk, strict=True)))
 
 
 def coverage_rows(answers: Answers, num_base: int) -> list[dict[str, float | None]]:

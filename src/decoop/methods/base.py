@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
@@ -84,5 +85,5 @@ def without_detector(logits: Tensor, num_base: int) -> Prediction:
     """The base score of a plain classifier is its largest base-class probability."""
     log_probs = logits.log_softmax(dim=1)
     if num_base == 0:
-        return Prediction(log_probs, logits.new_zeros(len(logits)))
+        return Prediction(log_probs, torch.zeros_like(logits[:, 0]))
     return Prediction(log_probs, log_probs[:, :num_base].amax(dim=1).exp())

@@ -39,7 +39,7 @@ class DePt(Method):
 def route(tuned: Tensor, zero_shot: Tensor, num_base: int, detector: str) -> Prediction:
     """Chooses between two models' log-probabilities [images, classes], image by image."""
     base, new = (
-        DETECTORS[detector](group, 1) if group.shape[1] else group.new_full((len(group),), -torch.inf)
+        DETECTORS[detector](group, 1) if group.shape[1] else group.new_full(group.shape[:1], -torch.inf)
         for group in zero_shot.tensor_split([num_base], dim=1)
     )
     return Prediction(torch.where((base >= new)[:, None], tuned, zero_shot), (base - new).sigmoid())

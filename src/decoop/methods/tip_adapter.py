@@ -57,9 +57,10 @@ class TipAdapter(Method):
             return zero_shot.scorer(clip, classes)
         weights, (alpha, beta) = zero_shot.weights(clip, classes.names), self.open if classes.new else self.closed
         labels = self.labels.cpu()
+        counts = labels.bincount()
 
         def score(features: Tensor) -> Prediction:
-            cached = likeness((self.shots @ features.T).cpu(), labels, beta).to(features.device)
+            cached = likeness((self.shots @ features.T).cpu(), labels, counts, beta).to(features.device)
             return without_detector(
                 features @ weights + alpha * F.pad(cached, (0, len(classes.new))), len(classes.base)
             )
@@ -67,10 +68,10 @@ class TipAdapter(Method):
         return score
 
 
-def likeness(cosines: Tensor, labels: Tensor, beta: float) -> Tensor:
+def likeness(cosines: Tensor, labels: Tensor, counts: Tensor, beta: float) -> Tensor:
     """[shots, images] -> [images, base]. A small class counts as the largest does: the authors repeat its shots."""
-    counts = labels.bincount()
-    sums = cosines.new_zeros(len(counts), cosines.shape[1]).index_add_(0, labels, (beta * (cosines - 1)).exp())
+    rows = labels[:, None].expand_as(cosines)
+    sums = cosines.new_zeros(len(counts), cosines.shape[1]).scatter_add(0, rows, (beta * (cosines - 1)).exp())
     return sums.T * counts.max() / counts
 
 
@@ -87,7 +88,7 @@ def leave_one_out(data: TrainingData, shots: Tensor, options: TipAdapter.Options
         zero_shot, own = features @ weights, F.one_hot(truth, len(counts))
         cosines = (shots @ features.T).scatter(0, rows[None], -torch.inf)
         for b, beta in enumerate(options.betas):
-            cached = likeness(cosines, labels, beta)
+            cached = likeness(cosines, labels, counts, beta)
             # As a base image, its class is one shot short, and is scaled up again. As a new one, its class has none.
             for role, gain in enumerate((cached * counts / (counts - own), cached * (1 - own))):
                 table[role, b] += torch.stack([mistakes(zero_shot + alpha * gain, truth) for alpha in options.alphas])

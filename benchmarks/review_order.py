@@ -1,0 +1,83 @@
+"""Regenerate the table of docs/inbox.md that compares orders of labelling, from a folder of embedding files.
+
+python benchmarks/review_order.py FOLDER
+"""
+
+import argparse
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from softdept_tasks import load_folder, text_tower
+from tabulate import tabulate
+
+from decoop.classes import Classes
+from decoop.datasets.embeddings import Embeddings
+from decoop.methods.softdept import SoftDePt
+from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
+from decoop.review.order import labelling_order
+
+SEEDS = range(1, 6)
+INBOX, JUNK, TEST = 600, 100, 1500  # images of the set in the inbox, of the other sets in it, and held out
+BUDGETS = (30, 120)
+STARTS = {"Names alone": 0, "4 photos of half the classes": 4}
+
+
+def fit(file: Embeddings, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives probabilities [images, classes], with the file's own labels as columns."""
+    labels, names = file.test_labels[rows], np.array(file.classnames)
+    base = np.unique(labels)
+    new = np.setdiff1d(range(len(names)), base)
+    columns, classes = np.r_[base, new].argsort(), Classes(tuple(names[base].tolist()), tuple(names[new].tolist()))
+    shots = Shots(torch.from_numpy(file.test_features[rows]), torch.from_numpy(columns[labels]))
+    data = TrainingData(text_tower(file.backbone), classes, shots, 1, PLAIN_TEMPLATE)
+    score = SoftDePt.fit(data, SoftDePt.Options()).scorer(data.clip, classes)
+    return lambda features: score(torch.from_numpy(features)).log_probs.exp().numpy()[:, columns]
+
+
+def trial(file: Embeddings, others: np.ndarray, shots: int, seed: int) -> dict[tuple[int, str], float]:
+    """Held-out accuracy for each budget and order. A junk image uses up the budget, and teaches nothing."""
+    rng, count = np.random.default_rng(seed), len(file.classnames)
+    rows = rng.permutation(len(file.test_labels))
+    first = np.concatenate([rows[file.test_labels[rows] == label][:shots] for label in rng.permutation(count)[::2]])
+    inbox, test, _ = np.split(rows[~np.isin(rows, first)], [INBOX, INBOX + TEST])
+    features = np.concatenate([file.test_features[inbox], rng.choice(others, JUNK, replace=False)])
+    confidence = fit(file, first)(features).max(axis=1)
+    orders = {
+        "Random": rng.permutation(len(features)),
+        "Least confident": confidence.argsort(),
+        "The page's": np.array(labelling_order(features, confidence, max(BUDGETS))),
+    }
+    accuracies = {}
+    for budget, (name, order) in itertools.product(BUDGETS, orders.items()):
+        chosen = order[:budget]
+        predicted = fit(file, np.r_[first, inbox[chosen[chosen < INBOX]]])(file.test_features[test]).argmax(axis=1)
+        accuracies[budget, name] = 100 * float((predicted == file.test_labels[test]).mean())
+    return accuracies
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    files, table = load_folder(parser.parse_args().folder), []
+    for start, shots in STARTS.items():
+        found = defaultdict(list)
+        for (name, file), seed in itertools.product(files.items(), SEEDS):
+            others = np.concatenate([other.test_features[::7] for key, other in files.items() if key != name])
+            for key, accuracy in trial(file, others, shots, seed).items():
+                found[key].append(accuracy)
+        for budget in BUDGETS:
+            random, least, page = (np.reshape(v, (len(files), -1)) for (b, _), v in found.items() if b == budget)
+            gains = page - random  # [sets, draws]
+            by_set = ", ".join(f"{gain:+.1f}" for gain in gains.mean(axis=1))
+            overall = f"{gains.mean():+.1f} ± {gains.mean(axis=0).std(ddof=1):.1f}"
+            table.append([start, budget, random.mean(), least.mean(), page.mean(), overall, by_set])
+    header = ["Start", "Labelled", "Random", "Least confident", "The page's", "Gain over random", ", ".join(files)]
+    print(tabulate(table, header, "github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()
