@@ -5,7 +5,7 @@ import os
 import statistics
 
 import numpy as np
-from measuring import IMAGENET, Bench, decoop, link_copies, process, random_features, seconds, show, write_photos
+from measuring import IMAGENET, Bench, decoop, process, random_features, seconds, show, write_copies, write_photos
 
 from decoop.api import OpenWorldClassifier
 from decoop.backbone import names
@@ -31,7 +31,7 @@ def commands(bench: Bench) -> None:
     load = f"import torch, open_clip; open_clip.create_model({model!r}, {weights!r}).visual"
     pairs = [
         (
-            decoop("predict", home / "model", photos[0])[0],
+            decoop("predict", home / "model", photos[0], "--no-cache")[0],
             process("-c", load)[0],
             process("-c", "import torch, open_clip")[0],
         )
@@ -42,10 +42,11 @@ def commands(bench: Bench) -> None:
         "`predict` on one image",
         f"{ours:.1f} s; importing torch and open_clip takes {importing:.1f} s, and with loading {loading:.1f} s",
     )
+    os.environ["DECOOP_CACHE"] = str(home / "empty cache")
     elapsed = decoop("evaluate", home / "model", home / "photos", "--confusion", home / "confusion.png")[0]
     show(
         "`predict`; `evaluate` on 200 photos",
-        f"{decoop('predict', home / 'model', home / 'photos')[0]:.1f} s; {elapsed:.1f} s",
+        f"{decoop('predict', home / 'model', home / 'photos', '--no-cache')[0]:.1f} s; {elapsed:.1f} s",
     )
 
     data = ("--dataset", "folder", "--root", home / "photos", "--backbone", backbone)
@@ -65,8 +66,10 @@ def photos(bench: Bench) -> None:
     os.environ["DECOOP_CACHE"] = str(home / "cache")
     paths = write_photos(home / "photos", 200, classes=IMAGENET[:10])
     decoop("fit", home / "photos", "--backbone", bench.backbone_name(), "-o", home / "model")
-    elapsed = decoop("predict", home / "model", link_copies(paths, home / "all", count), "--format", "csv")[0]
-    show(f"`predict` on {count:,} photos", f"{elapsed:.1f} s, or {count / elapsed:,.0f} a second")
+    predict = ("predict", home / "model", write_copies(paths, home / "all", count), "--format", "csv")
+    times = decoop(*predict, "--no-cache")[0], decoop(*predict)[0], decoop(*predict)[0]
+    measured = "; ".join(f"{elapsed:.1f} s, or {count / elapsed:,.0f} a second" for elapsed in times)
+    show(f"`predict` on {count:,} photos: without the cache; filling it; from it", measured)
 
 
 def api(bench: Bench) -> None:

@@ -151,11 +151,12 @@ def write_photos(
     return paths
 
 
-def link_copies(paths: Sequence[Path], folder: Path, count: int) -> Path:
-    """A folder of `count` images that takes no further space."""
+def write_copies(paths: Sequence[Path], folder: Path, count: int) -> Path:
+    """A folder of `count` images that the cache takes for different ones, since each has its number after its end."""
     folder.mkdir()
+    contents = [path.read_bytes() for path in paths]
     for number in range(count):
-        os.link(paths[number % len(paths)], folder / f"{number}.jpg")
+        (folder / f"{number}.jpg").write_bytes(contents[number % len(paths)] + b"%d" % number)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Time and memory as classes and images grow. Each case is a process of its own, run from this file."""
 
 import dataclasses
+import os
 import sys
 import time
 
@@ -9,12 +10,12 @@ from measuring import (
     IMAGENET,
     Bench,
     decoop,
-    link_copies,
     process,
     random_data,
     random_features,
     seconds,
     show,
+    write_copies,
     write_photos,
     write_random_clip,
 )
@@ -72,11 +73,12 @@ def classes(bench: Bench) -> None:
 
 def streaming(bench: Bench) -> None:
     home = bench.scratch / "streaming"
+    os.environ["DECOOP_CACHE"] = str(home / "cache")
     paths = write_photos(home / "photos", 100, (32, 32), ("cat", "dog"))
     decoop("fit", home / "photos", "--backbone", write_random_clip(home / "tiny", TINY), "-o", home / "model")
     measured = []
     for count in (1000, 100_000):
-        folder = link_copies(paths, home / str(count), count)
+        folder = write_copies(paths, home / str(count), count)
         elapsed, peak, output = decoop(
             "predict", home / "model", folder, "--format", "csv", "--html", home / "sheet.html"
         )
