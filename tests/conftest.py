@@ -28,6 +28,12 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def float32(monkeypatch):
+    """For a test that compares to float32's rounding: on CUDA, half precision would be the default."""
+    monkeypatch.setattr("decoop.config.backbone.wanted_precision", lambda cfg: "fp32")
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The tiny CLIP's name."""

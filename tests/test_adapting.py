@@ -26,7 +26,8 @@ ADAPT = ("TRAINER.SOFTDEPT.ADAPT", True)
 def data(tiny_clip):
     labels = [0, 0, 0, 1, 1, 1, 2, 2, 2]
     images = [picture(label, number) for number, label in enumerate(labels)]
-    shots = Shots(ImageEncoder(tiny_clip, True)(images), torch.tensor(labels), images)
+    features = ImageEncoder(tiny_clip, True)(images).to(tiny_clip.device)
+    shots = Shots(features, torch.tensor(labels, device=features.device), images)
     return TrainingData(tiny_clip, Classes(tuple(NAMES[:3]), tuple(NAMES[3:])), shots)
 
 
@@ -92,6 +93,7 @@ def test_softdept_rehearses_on_features_from_before_the_tuning(data):
     assert not torch.allclose(adapted.base.means, frozen.base.means, atol=1e-2)
 
 
+@pytest.mark.usefixtures("float32")
 def test_a_run_is_scored_by_its_own_tower_and_so_is_its_file(train, tmp_path, root, tiny_clip, encoded):
     train("SoftDePt", "adapted", *ADAPT)
     assert len(encoded) == 3  # the shots before and after, and the test images once
@@ -104,7 +106,7 @@ def test_a_run_is_scored_by_its_own_tower_and_so_is_its_file(train, tmp_path, ro
     model, first = Model.load(tmp_path / "adapted"), predictions_in(tmp_path / "adapted")
     paths = [root / name for name in first["images"]]
     right, wrong = (
-        model.scorer(tiny_clip, model.classes)(ImageEncoder(clip, False)(paths)).base_score
+        model.scorer(tiny_clip, model.classes)(ImageEncoder(clip, False)(paths).to(clip.device)).base_score.cpu()
         for clip in (model.adapted(tiny_clip), tiny_clip)
     )
     assert not np.allclose(right, wrong, atol=1e-3)

@@ -111,6 +111,7 @@ def test_a_bad_split_file(root, content, message):
         read("eurosat", root)
 
 
+@pytest.mark.usefixtures("float32")
 def test_embeddings_give_what_their_images_give(decoop, train, root, tiny, other_tiny, tmp_path):
     decoop("embed", "--dataset", "eurosat", "--root", root, "--backbone", tiny, "-o", "small.npz")
     assert np.load("small.npz")["train_labels"].tolist() == [0] * 6 + [1] * 6 + [2] * 6

@@ -20,6 +20,7 @@ from decoop.methods.base import without_detector
 from support import PROJECT, SHORT, picture, write_photos
 
 onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.usefixtures("float32")
 
 SCRIPT = re.search(r"```python\n(.*?)```", (PROJECT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)[1]
 PREPROCESSING = {"crop": {}, "stretch": {"resize_mode": "squash", "interpolation": "bilinear", "mean": [0.5] * 3}}

@@ -45,13 +45,14 @@ def test_the_default_is_the_best_that_the_trainer_can_use(trainer, default, monk
         OpenWorldClassifier(trainer=trainer).fit(IMAGES, LABELS)
 
 
+@pytest.mark.usefixtures("float32")
 def test_an_adapted_classifier_keeps_its_tower_when_saved_or_pickled(tiny, tuned_on):
     adapted = OpenWorldClassifier(NAMES[3:], backbone=tiny, adapt=True).fit(IMAGES, LABELS)
     assert len(tuned_on) == 1
     clip, model = load_backbone(tiny), adapted.model_
     features = ImageEncoder(model.adapted(clip), True)(IMAGES)
     assert not np.allclose(features, ImageEncoder(clip, True)(IMAGES), atol=1e-2)
-    expected = model.scorer(clip, model.classes)(features).base_score
+    expected = model.scorer(clip, model.classes)(features.to(clip.device)).base_score.cpu()
     adapted.save("model.safetensors")
     loaded = OpenWorldClassifier.load("model.safetensors")
     for classifier in (adapted, loaded, pickle.loads(pickle.dumps(adapted))):

@@ -71,7 +71,7 @@ def test_a_phrase_stands_in_for_its_label(tiny_clip):
     described = tiny_clip.with_descriptions({"sku 7": ["red fox"], "frog": []})
     labels, names = ["SKU_7", "frog"], ["red fox", "frog"]
     assert_close(described.encode_names(TEMPLATE, labels), tiny_clip.encode_names(TEMPLATE, names))
-    context = torch.ones(1, 2, tiny_clip.text.width)
+    context = torch.ones(1, 2, tiny_clip.text.width, device=tiny_clip.device)
     assert_close(Prompts(described, labels, 2)(context), Prompts(tiny_clip, names, 2)(context))
     assert not tiny_clip.descriptions
 
@@ -92,7 +92,7 @@ def test_a_long_description_loses_only_its_end(tiny_clip):
 
 def test_the_vocabulary_is_encoded_once(tiny_clip, monkeypatch):
     first = encode_vocabulary(tiny_clip)
-    assert_close(first, tiny_clip.encode_names(TEMPLATE, general_words()))
+    assert_close(first, tiny_clip.encode_names(TEMPLATE, general_words()).cpu())
     monkeypatch.setattr(tiny_clip, "encode_names", None)
     assert torch.equal(encode_vocabulary(tiny_clip), first)
 

@@ -70,7 +70,8 @@ def test_registering_twice_replaces_nothing(dassl):
     register()
     assert hosts.items() <= dassl.TRAINER_REGISTRY.items()
     ours = {name: kind.method_name for name, kind in dassl.TRAINER_REGISTRY.items() if name not in hosts}
-    assert sorted(ours.values()) == sorted(methods.BUILT_IN)
+    # Other tests define methods of their own, which are registered too.
+    assert sorted(name for name in ours.values() if name in methods.BUILT_IN) == sorted(methods.BUILT_IN)
     assert [ours[name] for name in ("OpenWorldDePt", "OpenWorldCoOp", "DeCoOp")] == ["DePt", "CoOp", "DeCoOp"]
     assert set(dassl.DATASET_REGISTRY.values()) >= set(DATASETS.values())
     assert all(name.startswith("OpenWorld") for name in dassl.DATASET_REGISTRY)

@@ -20,6 +20,7 @@ from decoop.methods.gradients import Batch, computed
 from decoop.methods.prompts import ContextOptions
 from decoop.methods.training import Shots, TrainingData
 from decoop.model import Model
+from decoop.storage import on_device
 from support import DATA, NAMES, result_in
 
 RIVALS = ["KgCoOp", "GMoP", "TipAdapter", "GDA"]
@@ -34,7 +35,7 @@ def fit(name, data, epochs=2, **options):
 
 
 def predict(model, data, features, classes=None):
-    return model.scorer(data.clip, classes or data.classes)(features)
+    return on_device(model, data.clip.device).scorer(data.clip, classes or data.classes)(features)
 
 
 def assert_same_odds(log_probs, logits, atol=1e-3):

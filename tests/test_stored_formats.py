@@ -16,6 +16,7 @@ PROBABILITIES = json.loads((STORED / "probabilities.json").read_text())
 
 
 @pytest.mark.parametrize("trainer", PROBABILITIES)
+@pytest.mark.usefixtures("float32")
 def test_a_model(tiny, trainer):
     classifier = OpenWorldClassifier.load(STORED / trainer, backbone=tiny)
     assert classifier.classes_.tolist() == sorted(NAMES)

@@ -174,10 +174,6 @@ class Backbone:
         return nn.functional.normalize(features.float(), dim=-1)
 
 
-def best_device() -> torch.device:
-    return choose_device()
-
-
 def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
     return _load(names.portable(name), device or choose_device(), dtype)
 
