@@ -83,6 +83,18 @@ def test_keys_and_clicks_survive_a_reload_and_give_a_table_for_fit(tab, review, 
     assert {image["path"] for image in again["images"]} == {images[index]["path"] for index in (6, 8)}
 
 
+def test_half_a_word_becomes_no_class(tab, review, tmp_path):
+    images = review("--keep-all")["images"]
+    tab.goto((tmp_path / "review.html").as_uri())
+    for key in ["/", *"bl", "Escape", "/", *"gre"]:
+        tab.keyboard.press(key)
+    tab.locator("article button").nth(1).click()
+    for key in ["/", *"lynx", "Enter", "/", *"Blue Jay"]:
+        tab.keyboard.press(key)
+    assert [row["label"] for row in download(tab)[1]] == [images[0]["choices"][1][0], "lynx", "blue jay"]
+    assert tab.locator("strong:visible").count() == 1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems forbid these file names.")
 def test_names_and_paths_stay_text_and_come_back_whole(tab, review, photos, tmp_path):
     (photos / "red_fox").rename(photos / MARKUP)

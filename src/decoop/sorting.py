@@ -41,7 +41,7 @@ class Sorter:
         self.counts: Counter[str] = Counter()  # by what happened
         self.holders: dict[str, list[str]] = defaultdict(list)  # for a file's name, the folders that have one
         for folder in filter(Path.is_dir, entries(root) if root.exists() else ()):
-            for file in entries(folder):
+            for file in folder.iterdir():
                 self.holders[file.name].append(folder.name)
         self.recorded = {(key, name): folder for key, name, folder in self._read_record()}
 
@@ -54,7 +54,7 @@ class Sorter:
         key = content_key(image).hex()
         names = (image.name, f"{_cut(image.stem)}-{key[:12]}{image.suffix[:12]}")  # the second is for equal names
         present = [self.root / holder / name for name in names for holder in self.holders.get(name, ())]
-        earlier = [path for path in present if _holds(path, key)]
+        earlier = [path for path in present if _holds(path, key, image.stat().st_size)]
         if any(path.parent.name == folder for path in earlier):
             self.counts["already there"] += 1
             return
@@ -99,9 +99,9 @@ class Sorter:
                     yield json.loads(line)
 
 
-def _holds(path: Path, key: str) -> bool:
+def _holds(path: Path, key: str, size: int) -> bool:
     try:
-        return path.is_file() and content_key(path).hex() == key
+        return path.is_file() and path.stat().st_size == size and content_key(path).hex() == key
     except DecoopError:
         return False
 

@@ -21,7 +21,11 @@ function withStorage(image, action) {
 function answer(image, label) {
   withStorage(image, (storage, key) => (label ? storage.setItem(key, label) : storage.removeItem(key)));
   show(image, label);
-  if (label) move(image, 1);
+}
+
+function answerAndGoOn(image, label) {
+  answer(image, label);
+  move(image, 1);
 }
 
 function show(image, label) {
@@ -39,6 +43,7 @@ function show(image, label) {
   const input = image.card.querySelector("input");
   input.value = label && !image.buttons.has(label) ? label : "";
   input.className = input.value && "chosen";
+  image.card.querySelector("strong").hidden = !label || label === none || labels.includes(label);
 
   const changed = [...answers].filter(([{ predicted }, given]) => given !== predicted).length;
   byId("progress").textContent = `${answers.size} of ${images.length} labelled, ${changed} changed`;
@@ -61,7 +66,7 @@ function addCard(image) {
   choices[image.predicted === none ? "unshift" : "push"]([0, none, ""]);
   image.buttons = new Map();
   const keys = {
-    Enter: () => answer(image, answers.get(image) ?? image.predicted),
+    Enter: () => answerAndGoOn(image, answers.get(image) ?? image.predicted),
     Backspace: () => answer(image, null),
     Delete: () => answer(image, null),
     ArrowLeft: () => move(image, -1),
@@ -71,8 +76,8 @@ function addCard(image) {
   for (const [key, name, percent] of choices) {
     const button = fromTemplate("choice");
     [key, name, percent].forEach((text, part) => (button.children[part].textContent = text));
-    button.onclick = () => answer(image, answers.get(image) === name ? null : name);
-    keys[key] = () => answer(image, name);
+    button.onclick = () => (answers.get(image) === name ? answer(image, null) : answerAndGoOn(image, name));
+    keys[key] = () => answerAndGoOn(image, name);
     image.buttons.set(name, button);
     input.before(button);
   }
@@ -80,17 +85,23 @@ function addCard(image) {
   card.onkeydown = (event) => {
     if (event.target === input || event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
     event.preventDefault();
-    keys[event.key]();
+    if (!event.repeat || event.key.startsWith("Arrow")) keys[event.key](); // a held key must not label unseen images
   };
-  input.onchange = () => {
-    const typed = input.value.replace(/\s+/g, " ").trim();
-    answer(image, nameKey(typed) && (spellings.get(nameKey(typed)) ?? typed));
+  const typed = () => input.value.replace(/\s+/g, " ").trim();
+  const known = () => spellings.get(nameKey(typed()));
+  input.oninput = (event) => {
+    const isFromList = !event.inputType || event.inputType === "insertReplacementText";
+    if (isFromList && known()) answerAndGoOn(image, known());
   };
   input.onkeydown = (event) => {
-    if (event.key !== "Escape") return;
-    show(image, answers.get(image));
-    move(image, 0);
+    if (event.isComposing) return;
+    if (event.key === "Enter" && nameKey(typed())) answerAndGoOn(image, known() ?? typed());
+    if (event.key === "Escape") {
+      input.value = "";
+      move(image, 0);
+    }
   };
+  input.onblur = () => answer(image, known() ?? answers.get(image)); // only Enter makes a new class of half a word
   document.querySelector("main").append(card);
 }
 
