@@ -87,6 +87,8 @@ def test_what_cannot_be_adapted(tiny, tuned_on):
         classifier.fit()
     with pytest.raises(DecoopError, match="takes images and not embeddings"):
         classifier.fit(IMAGES, LABELS).predict(embeddings)
+    own = classifier.transform(IMAGES)[3:].astype(float)
+    assert classifier.predict(own).tolist() == classifier.predict(IMAGES[3:]).tolist()
     with pytest.raises(DecoopError, match="CLIP uses no images"):
         classifier.set_params(trainer="CLIP").fit(IMAGES, LABELS)
 

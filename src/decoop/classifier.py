@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.mismatches import remember_if_adapted
 from decoop.config.backbone import wanted_precision
 from decoop.console import log
 from decoop.errors import DecoopError
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
     probabilities: np.ndarray  # in the order of `classes_`
     base_score: float
     listed_score: float | None  # None for a model that has none
-    embedding: np.ndarray  # as `transform` gives it
+    embedding: np.ndarray  # [dim], of unit length
 
     @property
     def is_listed(self) -> bool:
@@ -118,7 +119,9 @@ class OpenWorldClassifier:
 
     def transform(self, X: Images, *, cached: bool = False) -> np.ndarray:
         """Embeddings [images, dim], which the other methods take in place of images. `cached` is as in `stream`."""
-        return embed(self._fitted().clip, as_inputs(X), cached=cached).numpy()
+        embeddings = embed(self._fitted().clip, as_inputs(X), cached=cached).numpy()
+        remember_if_adapted(self._fitted().clip, embeddings)
+        return embeddings
 
     def fit_transform(self, X: Images, y: Iterable[Label]) -> np.ndarray:
         inputs = as_inputs(X)  # `X` may be an iterator

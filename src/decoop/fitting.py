@@ -158,7 +158,7 @@ def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
     if isinstance(inputs, list):
         return ImageEncoder(clip, as_displayed=True)(inputs, cached=cached)
     features = torch.from_numpy(unit_length(inputs))
-    check_embeddings(clip, features)
+    check_embeddings(clip, features, inputs)
     return features
 
 

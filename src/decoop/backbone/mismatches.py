@@ -22,11 +22,28 @@ CLASSES_JUDGED = 256
 CLEAR_MARGIN = 4.0  # in logits
 LEAST_MISNAMED = 3
 
+_given_out: set[tuple[str, int]] = set()  # each embedding that an adapted tower has given to the user
 
-def check_embeddings(clip: Backbone, features: Tensor) -> None:
-    """A backbone's embeddings [images, dim] lie in a narrow cone, and each backbone has its own."""
-    if clip.adaptation:  # the frozen tower's lie in the same cone, so they would pass and give wrong answers
-        raise DecoopError("This model has its own, adapted image tower, so it takes images and not embeddings.")
+
+def remember_if_adapted(clip: Backbone, embeddings: np.ndarray) -> None:
+    if clip.adaptation:
+        _given_out.update(_marks(clip, embeddings))
+
+
+def _marks(clip: Backbone, embeddings: np.ndarray) -> list[tuple[str, int]]:
+    return [(clip.adaptation, hash(row.astype(np.float32).tobytes())) for row in embeddings]
+
+
+def check_embeddings(clip: Backbone, features: Tensor, as_given: np.ndarray | None = None) -> None:
+    """A backbone's embeddings [images, dim] lie in a narrow cone, and each backbone has its own.
+
+    An adapted tower shares the frozen one's cone, so its embeddings are known only by their bytes, `as_given`.
+    """
+    if clip.adaptation and (as_given is None or not _given_out.issuperset(_marks(clip, as_given))):
+        raise DecoopError(
+            "This model has its own, adapted image tower, so it takes images and not embeddings, except those that "
+            "its `transform` gave in this process."
+        )
     if features.shape[1] != clip.dim:
         raise DecoopError(  # in scikit-learn's words
             f"X has {features.shape[1]} features, but CLIP is expecting {clip.dim} features as input, which is the "
