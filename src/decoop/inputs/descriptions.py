@@ -45,7 +45,7 @@ def by_name(described: Mapping[Label, tuple[str, ...]], names: Mapping[Label, st
     texts: dict[str, tuple[str, ...]] = {}
     for label, own in described.items():
         texts[label_key(label)] = texts.get(label_key(label), ()) + own
-    return {name: own for label, name in names.items() if (own := texts.get(label_key(label)))}
+    return {name: texts[label_key(label)] for label, name in names.items() if texts.get(label_key(label))}
 
 
 def of_classes(described: Mapping[Any, tuple[str, ...]], names: Sequence[str]) -> dict[str, tuple[str, ...]]:
