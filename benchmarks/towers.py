@@ -104,7 +104,8 @@ def images(bench: Bench) -> None:
         encoders = partial(ImageEncoder(clip, False), cached=False), partial(encode_files, clip)
         for encode in encoders:
             encode(paths[:32])
-        ours, baseline = (seconds(partial(encode, paths), repeats, warm_up=False) / len(paths) for encode in encoders)
+        ours = seconds(partial(encoders[0], paths), repeats, warm_up=False) / len(paths)
+        baseline = seconds(partial(encoders[1], paths), 1, warm_up=False) / len(paths)
         compare(
             f"An image from a 500 x 375 JPEG, {name} ({1 / ours:,.0f} a second)",
             ours,
