@@ -1,5 +1,6 @@
 """decoop export, through the script that its docs give."""
 
+import dataclasses
 import json
 import re
 import subprocess
@@ -126,7 +127,8 @@ def test_every_scorer_but_cocoops_can_be_traced_for_any_batch(tiny, photos, new)
             return tuple(network.answers(features).values())
 
     for trainer in sorted(BUILT_IN.keys() - {"CoCoOp", "OPT", "CLIP", "ZeroshotCLIP"}):
-        network = _Network(fitted(photos, tiny, trainer, new)._fitted())
+        on_any_device = fitted(photos, tiny, trainer, new)._fitted()
+        network = _Network(dataclasses.replace(on_any_device, hardware={"DEVICE": "cpu"}))
         torch.export.export(Scoring(), (torch.eye(2, 32),), dynamic_shapes=[{0: torch.export.Dim("images")}])
 
 

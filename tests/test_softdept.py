@@ -78,11 +78,11 @@ def test_it_beats_zero_shot_on_real_embeddings(real_clip):
     run = np.load(DATA / "reference_run.npz")
     names, num_base = tuple(map(str, run["classnames"])), int(run["num_base"])
     classes, template = Classes(names[:num_base], names[num_base:]), "a centered satellite photo of {}."
-    train, test = (torch.tensor(run[f"{split}_features"]).float() for split in ("train", "test"))
-    shots = Shots(train, torch.tensor(run["train_labels"]).long())
+    train, test = (torch.tensor(run[f"{split}_features"]).float().to(real_clip.device) for split in ("train", "test"))
+    shots = Shots(train, torch.tensor(run["train_labels"]).long().to(real_clip.device))
     model = softdept.fit(real_clip, shots, classes, template=template, transductive=False, seed=1)
     zero_shot, plain, transductive = (
-        np.mean(method.scorer(real_clip, classes)(test).log_probs.argmax(dim=1).numpy() == run["test_labels"])
+        np.mean(method.scorer(real_clip, classes)(test).log_probs.argmax(dim=1).tolist() == run["test_labels"])
         for method in (ZeroShot((template,)), model, replace(model, transductive=True))
     )
     assert plain > zero_shot + 0.1
