@@ -12,7 +12,7 @@ from decoop.backbone.text_tower import CPU_ROWS, GPU_ROWS
 
 
 def has_siglip_text(model: Any) -> bool:
-    text = getattr(model, "text", None)
+    text: Any = getattr(model, "text", None)
     return (
         type(text) is TextTransformer
         and (text.attn_mask, text.cls_emb, text.use_pad_mask, text.pool_type) == (None, None, False, "last")

@@ -85,7 +85,8 @@ def _is_clip_vit(visual: Any) -> bool:
 
 def _is_siglip_vit(visual: Any) -> bool:
     """timm's ViT has many options, and nearly each adds a parameter. So its parameters must be just SigLIP's."""
-    if (trunk := getattr(visual, "trunk", None)) is None:
+    trunk: Any = getattr(visual, "trunk", None)
+    if trunk is None:
         return False
     from timm import layers  # slow to import, and other towers do not need it
     from timm.models import vision_transformer
@@ -95,10 +96,11 @@ def _is_siglip_vit(visual: Any) -> bool:
         or type(trunk.attn_pool) is not layers.AttentionPoolLatent
     ):
         return False
+    blocks: Any = trunk.blocks
     in_block = ("norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2")
     parts = [
         *("patch_embed.proj", "norm"),
-        *(f"blocks.{number}.{part}" for number in range(len(trunk.blocks)) for part in in_block),
+        *(f"blocks.{number}.{part}" for number in range(len(blocks)) for part in in_block),
         *(f"attn_pool.{part}" for part in ("q", "kv", "proj", "norm", "mlp.fc1", "mlp.fc2")),
     ]
     expected = {"pos_embed", "attn_pool.latent", *(f"{part}.{kind}" for part in parts for kind in ("weight", "bias"))}
@@ -109,6 +111,6 @@ def _is_siglip_vit(visual: Any) -> bool:
         and all(
             (type(block), type(block.attn), type(block.mlp)) == (vision_transformer.Block, layers.Attention, layers.Mlp)
             and type(block.mlp.act) in (nn.GELU, layers.GELU, layers.GELUTanh)
-            for block in trunk.blocks
+            for block in blocks
         )
     )
