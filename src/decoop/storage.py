@@ -63,7 +63,7 @@ def on_device(value: Any, device: torch.device) -> Any:
         case Tensor():
             return value.detach().to(device)
         case tuple() | list():
-            return type(value)(on_device(part, device) for part in value)
+            return (list if isinstance(value, list) else tuple)(on_device(part, device) for part in value)
         case dict():
             return {key: on_device(part, device) for key, part in value.items()}
     if dataclasses.is_dataclass(value):
