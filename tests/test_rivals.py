@@ -15,7 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from decoop.classes import Classes
 from decoop.config.config import Config
 from decoop.errors import DecoopError
-from decoop.methods import method_class, tip_adapter
+from decoop.methods import gda, method_class, tip_adapter
+from decoop.methods.dense import Dense
 from decoop.methods.gradients import Batch, computed
 from decoop.methods.prompts import ContextOptions
 from decoop.methods.training import Shots, TrainingData
@@ -148,7 +149,7 @@ def test_any_shots_and_any_names(tiny_clip, name, counts):
 def test_the_weight_is_chosen_on_withheld_shots(tiny_clip, name):
     def chosen(data):
         model = fit(name, data, alphas=[0.5, 0, 100], **({"betas": [20]} if name == "TipAdapter" else {}))
-        return model.alpha if name == "GDA" else model.closed[0]
+        return model.base_alpha if name == "GDA" else model.closed[0]
 
     data = made_up(tiny_clip, [6, 6, 6], spread=0.1)
     labels = data.shots.labels
@@ -159,6 +160,23 @@ def test_the_weight_is_chosen_on_withheld_shots(tiny_clip, name):
     twins = made_up(tiny_clip, [2, 2], spread=0.001)
     assert chosen(dataclasses.replace(twins, shots=Shots(twins.shots.features, labels[[0, 6, 0, 6]]))) != 100
     assert chosen(made_up(tiny_clip, [1, 1, 1])) == 0.5
+
+
+@pytest.mark.parametrize(("shift", "helps"), [(0, True), (2, False)])
+def test_gda_weighs_new_classes_by_whether_borrowed_shots_help(tiny_clip, monkeypatch, shift, helps):
+    """Classes 0 and 2 play new ones, and so do 1 and 3. Their stand-in Gaussians are right, or are each other's."""
+    data = made_up(tiny_clip, [3, 3, 3, 3])
+    texts, shots = tiny_clip.encode_names(data.template, data.classes.base).cpu(), data.shots.features.cpu()
+    borrowed = []
+
+    def stand_in(views, new_texts):
+        playing = (new_texts @ texts.T).argmax(dim=1)
+        borrowed.append((playing.tolist(), ((views[0] @ shots.T).argmax(dim=1) // 3).unique().tolist()))
+        return Dense(shots[3 * ((playing + shift) % 4)], torch.zeros(2))
+
+    monkeypatch.setattr(gda, "new_discriminant", stand_in)
+    assert fit("GDA", data, alphas=[0, 100]).new_alpha == 100 * helps
+    assert borrowed == [([0, 2], [1, 3]), ([1, 3], [0, 2])]
 
 
 def test_leaving_a_shot_out_is_fitting_without_it(tiny_clip):

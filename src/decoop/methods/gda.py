@@ -6,7 +6,8 @@ groups have a covariance each, so their logits cannot be compared: zero-shot CLI
 The estimates invert ill-conditioned matrices, so they are made in float64, on the CPU.
 """
 
-from typing import Self
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -20,16 +21,25 @@ from decoop.methods.groups import joined
 from decoop.methods.selection import best, mistakes
 from decoop.methods.training import TrainingData
 
-# A new class's mean is that of its 64 nearest among ten views of each shot, and of 16 copies of its text feature.
-NEIGHBOURS, VIEWS, TEXT_SHARE = 64, 10, 16 / 80
+# A new class's mean is that of the 64 shots nearest to its name, and of 16 copies of its text feature.
+NEIGHBOURS, TEXT_SHARE = 64, 16 / 80
 CROP_SCALE = (0.5, 1.0)
 FOLDS = 8
+
+
+class Trial(NamedTuple):
+    """Gaussians that were fitted without some of the shots."""
+
+    rows: Tensor  # a mask of those shots
+    columns: Tensor  # the classes that they choose among
+    gaussians: Dense
 
 
 class GDA(Method):
     views: Tensor  # [views, shots, dim], kept for the new names that come later
     base: Dense
-    alpha: float  # the weight of the Gaussians' logits
+    base_alpha: float  # the weight of the Gaussians' logits
+    new_alpha: float  # the two precisions differ in scale, so one weight would not suit both
     template: str
 
     uses_template = True
@@ -42,25 +52,33 @@ class GDA(Method):
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> Self:
-        views, labels = data.views(options.views, CROP_SCALE).cpu(), data.shots.labels.cpu()
-        alpha = options.alphas[best(cross_validate(data, views, options.alphas))]
-        return cls(views, base_discriminant(views, labels), alpha, data.template)
+        views, alphas = data.views(options.views, CROP_SCALE).cpu(), options.alphas
+        features, labels = data.shots.features.cpu(), data.shots.labels.cpu()
+        texts = data.clip.encode_names(data.template, data.classes.base).cpu()
+        zero_shot = data.clip.logit_scale * features @ texts.T
+
+        def chosen(trials: Iterator[Trial]) -> float:
+            table = torch.zeros(len(alphas), 2)
+            for rows, columns, gaussians in trials:
+                plain, added = zero_shot[rows][:, columns], gaussians(features[rows])
+                truth = torch.searchsorted(columns, labels[rows])
+                table += torch.stack([mistakes(plain + alpha * added, truth) for alpha in alphas])
+            return alphas[best(table)]
+
+        base_alpha, new_alpha = chosen(withheld_shots(views, labels)), chosen(withheld_classes(views, labels, texts))
+        return cls(views, base_discriminant(views, labels), base_alpha, new_alpha, data.template)
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         texts, num_base = clip.encode_names(self.template, classes.names), len(classes.base)
-        groups = [(self.base, texts[:num_base])] if classes.base else []
-        if classes.new:
-            groups.append((new_discriminant(self.views, texts[num_base:]), texts[num_base:]))
+        new_gaussians = new_discriminant(self.views, texts[num_base:]) if classes.new else None
 
         def score(features: Tensor) -> Prediction:
-            zero_shot = [clip.logit_scale * features @ own.T for _, own in groups]
-            logits = [
-                own + self.alpha * gaussians(features) for own, (gaussians, _) in zip(zero_shot, groups, strict=True)
-            ]
+            base, new = (clip.logit_scale * features @ texts.T).tensor_split([num_base], dim=1)
+            groups = [base + self.base_alpha * self.base(features)] if classes.base else []
+            groups += [new + self.new_alpha * new_gaussians(features)] if new_gaussians else []
             if len(groups) == 1:
-                return without_detector(logits[0], num_base)
-            base, new = (own.amax(dim=1) for own in zero_shot)
-            return without_detector(joined(logits[0], logits[1], base - new), num_base)
+                return without_detector(groups[0], num_base)
+            return without_detector(joined(groups[0], groups[1], base.amax(dim=1) - new.amax(dim=1)), num_base)
 
         return score
 
@@ -74,29 +92,30 @@ def base_discriminant(views: Tensor, labels: Tensor) -> Dense:
 
 def new_discriminant(views: Tensor, texts: Tensor) -> Dense:
     """`texts` is [new, dim]. Each class's precision is measured around its text feature, and they are averaged."""
-    features = views.flatten(0, 1).cpu().double()
-    # With fewer views than the authors', each counts several times, so that as few shots are neighbours.
-    copies = max(1, round(VIEWS / len(views)))
-    means, precision = [], features.new_zeros(features.shape[1], features.shape[1])
-    for text in texts.cpu().double():
-        nearest = (features @ text).topk(min(NEIGHBOURS, len(features))).indices
-        neighbours = features[nearest.repeat_interleave(copies)[:NEIGHBOURS]]
-        means.append(neighbours.mean(dim=0).lerp(text, TEXT_SHARE))
-        precision += _precision(neighbours - text) / len(texts)
-    return _discriminant(torch.stack(means), precision, texts.device)
+    features, names = views.flatten(0, 1).cpu().double(), texts.cpu().double()
+    count, dim = min(NEIGHBOURS, len(features)), features.shape[1]
+    nearest = torch.cat([(part @ features.T).topk(count).indices for part in names.split(128)])
+    means, precision = torch.empty_like(names), features.new_zeros(dim, dim)
+    for number, (rows, name) in enumerate(zip(nearest, names, strict=True)):
+        means[number] = features[rows].mean(dim=0).lerp(name, TEXT_SHARE)
+        precision += _precision(features[rows] - name)
+    return _discriminant(means, precision / len(names), texts.device)
 
 
-def cross_validate(data: TrainingData, views: Tensor, alphas: tuple[float, ...]) -> Tensor:
-    """`mistakes` [alphas, 2] on the base classes. A fold withholds every eighth shot of each class."""
-    features, labels = data.shots.features.cpu(), data.shots.labels.cpu()
-    weights = data.clip.logit_scale * data.clip.encode_names(data.template, data.classes.base).T.cpu()
-    folds = labels.argsort(stable=True).argsort() % FOLDS
-    table = torch.zeros(len(alphas), 2)
+def withheld_shots(views: Tensor, labels: Tensor) -> Iterator[Trial]:
+    """Each fold withholds every eighth shot of a class, but never its only one."""
+    counts, folds = labels.bincount(), labels.argsort(stable=True).argsort() % FOLDS
     for fold in range(FOLDS):
-        out = (folds == fold) & (labels.bincount()[labels] > 1)
-        zero_shot, gaussians = features[out] @ weights, base_discriminant(views[:, ~out], labels[~out])(features[out])
-        table += torch.stack([mistakes(zero_shot + alpha * gaussians, labels[out]) for alpha in alphas])
-    return table
+        rows = (folds == fold) & (counts[labels] > 1)
+        yield Trial(rows, torch.arange(len(counts)), base_discriminant(views[:, ~rows], labels[~rows]))
+
+
+def withheld_classes(views: Tensor, labels: Tensor, texts: Tensor) -> Iterator[Trial]:
+    """Each half of the base classes plays new ones, and borrows the other half's shots."""
+    for half in (0, 1):
+        rows, columns = labels % 2 == half, torch.arange(len(texts))[half::2].contiguous()
+        if len(columns) > 1:
+            yield Trial(rows, columns, new_discriminant(views[:, ~rows], texts[columns]))
 
 
 def _precision(deviations: Tensor) -> Tensor:
