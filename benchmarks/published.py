@@ -16,7 +16,7 @@ from decoop.evaluation.estimates import Stat
 from decoop.evaluation.paper import published
 
 PROJECT = Path(__file__).parents[1]
-PAGES = ("README.md", "docs/results.md", "docs/softdept.md")
+PAGES = ("README.md", "docs/results.md", "docs/softdept.md", "docs/rivals.md")
 TABLE = re.compile(r"^(<!-- table: (.+) -->\n)(?:\|.*\n)*", re.MULTILINE)
 
 IMAGE_SETS = {"caltech101": "Caltech101", "oxford_flowers": "Flowers102", "eurosat": "EuroSAT"}
@@ -31,6 +31,7 @@ HELD_OUT = {
 DEVELOPMENT = {"dtd": "DTD", "eurosat": "EuroSAT", "oxford_flowers": "Flowers102", "oxford_pets": "Pets"}
 PAPER_METHODS = ("CLIP", "PromptEnsemble", "CoOp", "CoCoOp", "SHIP", "DeCoOp")
 EMBEDDING_METHODS = ("CLIP", "ZeroshotCLIP", "CoOp", "DePt", "DeCoOp", "SoftDePt", "SoftDePt (transductive)")
+CLOSED_FORM = ("ZeroshotCLIP", "TipAdapter", "GDA", "SoftDePt")
 OPEN_WORLD_METRICS = ("h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
 
 Rows = list[list[str]]
@@ -108,6 +109,41 @@ def augmentation() -> Rows:
     return [*rows, ["The paper", "", *(cell(published("ViT-B/16", "CoCoOp", "eurosat", m)) for m in metrics)]]
 
 
+def rival(method: str, dataset: str, metric: str, shots: int = 16) -> Stat:
+    if method in ("CoOp", "DeCoOp"):
+        return measured("ViT-B/32", method, dataset, metric)
+    wanted = (method, dataset, str(16 if method == "ZeroshotCLIP" else shots))
+    runs = (run for run in read("rivals.csv") if (run["method"], run["dataset"], run["shots"]) == wanted)
+    return Stat.of({int(run["seed"]): float(run[metric]) for run in runs})
+
+
+def rival_mean(method: str, metric: str, shots: int = 16) -> str:
+    return f"{fmean(rival(method, name, metric, shots).mean for name in DEVELOPMENT):.1f}"
+
+
+def rivals_accuracy() -> Rows:
+    rows = [["Method", *DEVELOPMENT.values(), "Mean", "Mean at 4 shots", "Mean at 1 shot"]]
+    for method in CLOSED_FORM:
+        means = (rival_mean(method, "accuracy", shots) for shots in (16, 4, 1))
+        rows.append([method, *(cell(rival(method, name, "accuracy")) for name in DEVELOPMENT), *means])
+    return rows
+
+
+def rivals_metrics() -> Rows:
+    metrics = ("base", "new", *OPEN_WORLD_METRICS)
+    rows = [[method, *(rival_mean(method, metric) for metric in metrics)] for method in CLOSED_FORM]
+    return [["Method", *(f"`{metric}`" for metric in metrics)], *rows]
+
+
+def rivals_trained(dataset: str, *methods: str) -> Rows:
+    metrics = ("accuracy", "base", "new", "auroc", "openworld_auc")
+    rows = [[DEVELOPMENT[dataset], "Seeds", *(f"`{metric}`" for metric in metrics)]]
+    for method in methods:
+        stats = [rival(method, dataset, metric) for metric in metrics]
+        rows.append([method, str(stats[0].n), *(f"{stat.mean:.1f}" for stat in stats)])
+    return rows
+
+
 TABLES: dict[str, Callable[..., Rows]] = {
     "paper": paper,
     "open-world": open_world,
@@ -115,6 +151,9 @@ TABLES: dict[str, Callable[..., Rows]] = {
     "development": functools.partial(by_dataset, DEVELOPMENT),
     "nine-sets": functools.partial(by_metric, HELD_OUT | DEVELOPMENT),
     "held-out-metrics": functools.partial(by_metric, HELD_OUT),
+    "rivals-accuracy": rivals_accuracy,
+    "rivals-metrics": rivals_metrics,
+    "rivals-trained": rivals_trained,
     "same-shots": same_shots,
     "augmentation": augmentation,
 }

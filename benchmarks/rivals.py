@@ -2,7 +2,6 @@
 
 python benchmarks/rivals.py record OUTPUT          a sweep's runs, as the lines of docs/measurements/rivals.csv
 python benchmarks/rivals.py readings EMBEDDINGS    other ways to run Tip-Adapter and GDA
-python benchmarks/rivals.py crops EMBEDDINGS DATA  both with their authors' ten crops, on EuroSAT
 """
 
 import csv
@@ -18,18 +17,12 @@ from softdept_tasks import Task, load_folder, standard_task
 from tabulate import tabulate
 from torch import Tensor
 
-from decoop.backbone.clip import Backbone, load_backbone
-from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.clip import Backbone
 from decoop.classes import Classes
-from decoop.config.config import Config
-from decoop.datasets import dataset_class
-from decoop.datasets.sampling import draw_shots
 from decoop.methods.base import Method, Prediction, Scorer, without_detector
 from decoop.methods.dept import DePt
 from decoop.methods.gda import GDA, new_discriminant
-from decoop.methods.softdept import SoftDePt
 from decoop.methods.tip_adapter import TipAdapter
-from decoop.methods.training import Shots
 
 RECORDED = ("accuracy", "base", "new", "h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
 SHOWN = ("accuracy", "base", "new", "base_open", "new_open", "openworld_auc")
@@ -40,12 +33,10 @@ def record(output: Path) -> None:
     for path in output.rglob("result.json"):
         run = json.loads(path.read_text(encoding="utf-8"))
         metrics = (f"{run['metrics'][name]:.2f}" for name in RECORDED)
-        rows.append(
-            [Path(run["dataset"]).stem, run["method"], run["settings"]["DATASET.NUM_SHOTS"], run["seed"], *metrics]
-        )
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        [["dataset", "method", "shots", "seed", *RECORDED], *sorted(rows)]
-    )
+        dataset, shots = run["dataset"].removesuffix(" (embeddings)"), run["settings"]["DATASET.NUM_SHOTS"]
+        rows.append([dataset, run["method"], shots, run["seed"], *metrics])
+    header = ["dataset", "method", "shots", "seed", *RECORDED]
+    csv.writer(sys.stdout, lineterminator="\n").writerows([header, *sorted(rows)])
 
 
 class PooledGDA(Method):
@@ -89,30 +80,11 @@ def readings(folder: Path) -> None:
     show((title, task.measure(method)) for task in tasks for title, method in variants(task).items())
 
 
-def crops(folder: Path, root: Path) -> None:
-    """The shots are images of the train split, and the test rows are the file's."""
-    file = load_folder(folder)["eurosat"]
-    clip = load_backbone(file.backbone, torch.device("cpu"))
-    dataset = dataset_class("eurosat")(Config({"DATASET.NAME": "eurosat", "DATASET.ROOT": str(root)}, trainers=[]))
-
-    def results(seed: int, shots: int) -> Iterable[tuple[str, dict[str, float]]]:
-        task = standard_task("eurosat", file, seed)
-        pool = dataset.pool(range(len(task.classes.base)))
-        items = [pool[row] for row in draw_shots((item.label for item in pool), shots, seed)]
-        images, labels = [Path(item.impath) for item in items], torch.tensor([item.label for item in items])
-        data = replace(task.data, clip=clip, shots=Shots(ImageEncoder(clip, False)(images), labels, images, False))
-        yield f"SoftDePt, {shots} shots", task.measure(SoftDePt.fit(data, SoftDePt.Options()))
-        for views in (0, 10):
-            for method in (
-                TipAdapter.fit(data, TipAdapter.Options(views=views)),
-                GDA.fit(data, GDA.Options(views=views)),
-            ):
-                yield f"{type(method).__name__}, {shots} shots, {views} views", task.measure(method)
-
-    show(result for shots in (1, 16) for seed in (1, 2, 3) for result in results(seed, shots))
-
-
 if __name__ == "__main__":
-    if (command := sys.argv[1:2]) not in (["record"], ["readings"], ["crops"]):
-        sys.exit(__doc__)
-    globals()[command[0]](*map(Path, sys.argv[2:]))
+    match sys.argv[1:]:
+        case ["record", output]:
+            record(Path(output))
+        case ["readings", embeddings]:
+            readings(Path(embeddings))
+        case _:
+            sys.exit(__doc__)
