@@ -1,5 +1,6 @@
 """KgCoOp (Yao et al., CVPR 2023): CoOp, with each class's text feature held near that of a written prompt."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import torch.nn.functional as F
@@ -10,25 +11,14 @@ from decoop.methods.base import Method
 from decoop.methods.coop import CoOp
 from decoop.methods.gradients import Batch
 from decoop.methods.prompts import ContextOptions
-from decoop.methods.recipe import Recipe
+from decoop.methods.recipe import COOP_RECIPE
 from decoop.methods.training import TrainingData
 
 
 class KgCoOp(Method):
     """The written prompt serves training alone, so the fitted method is a plain `CoOp`."""
 
-    # The authors' config, with Dassl's values for what it leaves unsaid, and without augmentation.
-    recipe = Recipe(
-        epochs=100,
-        batch_size=128,
-        lr=0.002,
-        momentum=0.9,
-        weight_decay=5e-4,
-        schedule="cosine",
-        warmup_epochs=1,
-        warmup_type="constant",
-        drop_last=True,
-    )
+    recipe = dataclasses.replace(COOP_RECIPE, epochs=100, batch_size=128)
     uses_template = True
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"dtd": {"template": "a photo of a {}, a type of texture."}}
 

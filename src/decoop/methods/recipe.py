@@ -82,3 +82,17 @@ class Recipe:
             "cosine_per_batch": step,
         }[self.schedule]
         return self.lr * (1 + math.cos(math.pi * elapsed / self.epochs)) / 2
+
+
+# CoOp's published config, with Dassl's values for what it leaves unsaid and without augmentation. Later papers vary it.
+COOP_RECIPE = Recipe(
+    epochs=200,
+    batch_size=32,
+    lr=0.002,
+    momentum=0.9,
+    weight_decay=5e-4,
+    schedule="cosine",
+    warmup_epochs=1,
+    warmup_type="constant",
+    drop_last=True,
+)
