@@ -51,13 +51,19 @@ def _block(grid: Grid, block: range, ranked: bool) -> Iterator[str]:
     for _, lines in itertools.groupby(grid.lines, lambda line: line.row.against):
         yield r"\midrule"
         for row, labels, stats in lines:
-            cells = list(map(latex_text, labels))
+            cells, below = list(map(latex_text, labels)), []
             for place in block:
                 mean, spread = cell_text(stats[place], row, grid.columns[place].metric)
                 is_best = mean == best[place] and not (row.against or row.published)
                 cells.append(rf"\textbf{{{mean}}}" if is_best else f"${mean}$" if mean.startswith(("+", "-")) else mean)
-                cells.append(spread and r"\,{\scriptsize$" + spread.replace("±", r"\pm") + "$}")
-            yield _line(cells)
+                small = spread and r"{\scriptsize$" + spread.replace("±", r"\pm") + "$}"
+                cells.append(rf"\,{small}" if small and not row.against else "")
+                below += [rf"\multicolumn{{2}}{{c}}{{{small}}}"] if row.against else []
+            if row.against and any(stat.margin for place in block if (stat := stats[place])):
+                # Beside its mean, an interval would double the column's width.
+                yield from (_line(cells) + "[-3pt]", _line([""] * len(labels) + below))
+            else:
+                yield _line(cells)
 
 
 def _dataset_headings(columns: list[Column], labels: int) -> Iterator[str]:
@@ -83,7 +89,7 @@ def _columns_that_fit(grid: Grid) -> int:
     widths += [CHARACTER * len(HEADINGS[metric]) for metric in metrics]
     for row, _, stats in grid.lines:
         texts = (cell_text(stat, row, column.metric) for stat, column in zip(stats, grid.columns, strict=True))
-        widths += [CHARACTER * len(mean) + SMALL_CHARACTER * len(spread) for mean, spread in texts]
+        widths += [CHARACTER * len(mean) * (not row.against) + SMALL_CHARACTER * len(spread) for mean, spread in texts]
     count = max(1, int(room // (COLUMN_GAP + max(widths))))
     return count - count % len(metrics) or count
 
