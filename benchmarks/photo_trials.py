@@ -1,0 +1,78 @@
+"""SoftDePt on a task of real images, with the image tower frozen or adapted. The slow part is kept on disk."""
+
+import argparse
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from photo_tasks import TASKS, PhotoTask
+from torch import Tensor
+
+from decoop.backbone.clip import Backbone, load_backbone
+from decoop.backbone.encoding import ImageEncoder
+from decoop.config.backbone import PRECISIONS
+from decoop.files import digest, write_atomically
+from decoop.methods.adaptation import Adaptation, adapt
+from decoop.methods.softdept import SoftDePt
+from decoop.methods.training import Shots, TrainingData
+from decoop.methods.zeroshot import ZeroShot
+
+
+@dataclass(frozen=True)
+class Trial:
+    backbone: str
+    task: str
+    shots: int
+    seed: int
+    subset: dict[str, int] = field(default_factory=dict)  # for the task's function
+    adaptation: Adaptation | None = None
+
+
+@dataclass(frozen=True)
+class Workbench:
+    data: Path
+    work: Path
+    dtype: torch.dtype
+
+    @classmethod
+    def from_arguments(cls, description: str | None, parts: list[str]) -> tuple["Workbench", list[str]]:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("data", type=Path, help="the folder that photo_tasks.py describes")
+        parser.add_argument("work", type=Path, help="keeps the features, so that a stopped run goes on")
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+        parser.add_argument("--precision", choices=PRECISIONS, default="fp32", help="bf16 applies on a CPU too")
+        args = parser.parse_args()
+        return cls(args.data, args.work, PRECISIONS[args.precision]), args.only
+
+    def clip(self, backbone: str) -> Backbone:
+        return load_backbone(backbone, dtype=self.dtype)
+
+    def task(self, trial: Trial) -> PhotoTask:
+        return TASKS[trial.task](self.data, trial.shots, trial.seed, **trial.subset)
+
+    def training_data(self, trial: Trial) -> TrainingData:
+        """With the frozen tower."""
+        clip, task = self.clip(trial.backbone).remembering({}), self.task(trial)
+        features = ImageEncoder(clip, as_displayed=False)(task.shots)
+        shots = Shots(features, task.shot_labels, task.shots, as_displayed=False)
+        return TrainingData(clip, task.classes, shots, trial.seed, task.template)
+
+    def features(self, trial: Trial) -> dict[str, Tensor]:
+        """Of the shots and the test images."""
+        path = self.work / f"{digest([repr(trial), str(self.dtype)])}.safetensors"
+        if not path.exists():
+            data = self.training_data(trial)
+            data = adapt(data, trial.adaptation) if trial.adaptation else data
+            test = ImageEncoder(data.clip, as_displayed=False)(self.task(trial).test)
+            write_atomically(path, safetensors.torch.save({"shots": data.shots.features.cpu(), "test": test}))
+        return safetensors.torch.load_file(path)
+
+    def measure(self, trial: Trial, *, rehearse_on_frozen: bool = True) -> dict[str, float]:
+        """SoftDePt's metrics, and the accuracy by names alone."""
+        features, data, task = self.features(trial), self.training_data(trial), self.task(trial)
+        frozen = data.shots.features if rehearse_on_frozen else None
+        data = replace(data, shots=replace(data.shots, features=features["shots"], frozen=frozen))
+        by_names = task.measure(ZeroShot((task.template,)), data.clip, features["test"])
+        metrics = task.measure(SoftDePt.fit(data, SoftDePt.Options()), data.clip, features["test"])
+        return metrics | {"zero-shot": by_names["accuracy"]}
