@@ -53,23 +53,6 @@ def photos(bench: Workbench) -> None:
             compare(bench, f"{task}, {shots}", [Trial("ViT-B/32", task, shots, 1)])
 
 
-def siglip(bench: Workbench) -> None:
-    header()
-    compare(bench, "cats, 8, SigLIP2-B/16", [Trial("SigLIP2-B/16", "cats", 8, 1)])
-
-
-def ablation(bench: Workbench) -> None:
-    variants = {
-        "Frozen": None,
-        "Adapted": DEFAULT,
-        "Twice the learning rate": replace(DEFAULT, lr=2 * DEFAULT.lr),
-        "No crops or flips": replace(DEFAULT, crop_scale=None, flip=False),
-    }
-    for title, adaptation in variants.items():
-        results = [bench.measure(Trial("ViT-B/32", "eurosat", 16, seed, {"every": 11}, adaptation)) for seed in (1, 2)]
-        row(title, *(result["accuracy"] for result in results), mean(results))
-
-
 def cost(bench: Workbench) -> None:
     """Each backbone in a process of its own, for its peak memory."""
     row("Backbone", "Forward passes for each image drawn", "Peak memory, GB")
@@ -91,7 +74,7 @@ def time_one(backbone: str, data: str, precision: str) -> None:
     print(f"{(time.process_time() - start) / (TIMED.steps * TIMED.batch_size) / forward:.2f}")
 
 
-PARTS = {part.__name__: part for part in (eurosat, photos, siglip, ablation, cost)}
+PARTS = {part.__name__: part for part in (eurosat, photos, cost)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--time"]:

@@ -1,7 +1,7 @@
 """Open-world tasks on real images, for the benchmarks of adapting and of backbones.
 
 The data folder holds `eurosat` and `oxford_flowers` in CoOp's layout, `cats` with a folder for each breed,
-`grocery` (the Grocery Store repository) and `resisc` (NWPU-RESISC12, with `train` and `test`).
+and `grocery`, which is the Grocery Store dataset's repository.
 """
 
 import csv
@@ -83,16 +83,6 @@ def groceries(data: Path, shots: int, seed: int, every: int = 3) -> PhotoTask:
     return PhotoTask.of(PLAIN, names, range(0, len(names), 2), train, test[::every], shots, seed)
 
 
-def resisc(data: Path, shots: int, seed: int, every: int = 3) -> PhotoTask:
-    folder = data / "resisc" / "NWPU-RESISC12"
-    names = sorted(path.name for path in (folder / "train").iterdir())
-    train, test = (
-        [(path, label) for label, name in enumerate(names) for path in sorted((folder / split / name).glob("*.jpg"))]
-        for split in ("train", "test")
-    )
-    return PhotoTask.of("a satellite photo of {}.", names, range(6), train, test[::every], shots, seed)
-
-
 def cats(data: Path, shots: int, seed: int) -> PhotoTask:
     """Eight of twelve breeds are base. Every breed sets aside `shots` photos, and the rest are the test."""
     names, rng = sorted(path.name for path in (data / "cats").iterdir()), random.Random(seed)
@@ -106,6 +96,4 @@ def cats(data: Path, shots: int, seed: int) -> PhotoTask:
     return PhotoTask.of(PLAIN, names, range(8), train, test, shots, seed)
 
 
-TASKS: dict[str, Callable[..., PhotoTask]] = {
-    task.__name__: task for task in (eurosat, resisc, cats, groceries, flowers)
-}
+TASKS: dict[str, Callable[..., PhotoTask]] = {task.__name__: task for task in (eurosat, cats, groceries, flowers)}
