@@ -144,7 +144,8 @@ def _convert(network: _Network, pixels: np.ndarray, outputs: Sequence[str], trai
             f"This {trainer} model cannot be exported: torch cannot write its computation as ONNX ({reason}).{advice}"
         ) from error
     assert program
-    if isinstance(program.model.graph.inputs[0].shape[0], int):  # type: ignore[index]
+    graph_input: Any = program.model.graph.inputs[0]
+    if isinstance(graph_input.shape[0], int):
         raise DecoopError(
             f"This {trainer} model cannot be exported: its scorer fixes the number of images, as `len(features)` "
             "does. `features.shape[0]` leaves it open."
