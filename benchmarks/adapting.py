@@ -50,7 +50,9 @@ def photos(bench: Workbench) -> None:
     header()
     for task in ("cats", "groceries", "flowers"):
         for shots in (1, 4, 16):
-            compare(bench, f"{task}, {shots}", [Trial("ViT-B/32", task, shots, 1)])
+            seeds = (1, 2, 3) if (task, shots) == ("cats", 16) else (1,)  # its test set is the smallest
+            compare(bench, f"{task}, {shots}", [Trial("ViT-B/32", task, shots, seed) for seed in seeds])
+    compare(bench, "cats, 8, SigLIP2-B/16", [Trial("SigLIP2-B/16", "cats", 8, 1)])
 
 
 def cost(bench: Workbench) -> None:
