@@ -27,9 +27,9 @@ def mean(results: Sequence[dict[str, float]], metric: str = "accuracy") -> float
     return statistics.mean(result[metric] for result in results)
 
 
-def compare(bench: Workbench, title: str, trials: Sequence[Trial]) -> None:
+def compare(bench: Workbench, title: str, trials: Sequence[Trial], adaptation: Adaptation = DEFAULT) -> None:
     frozen = [bench.measure(trial) for trial in trials]
-    trials = [replace(trial, adaptation=DEFAULT) for trial in trials]
+    trials = [replace(trial, adaptation=adaptation) for trial in trials]
     adapted = [bench.measure(trial) for trial in trials]
     flattered = [bench.measure(trial, rehearse_on_frozen=False) for trial in trials]
     new = " → ".join(f"{mean(results, 'new among all'):.0f}" for results in (frozen, adapted))
@@ -55,6 +55,15 @@ def photos(bench: Workbench) -> None:
     compare(bench, "cats, 8, SigLIP2-B/16", [Trial("SigLIP2-B/16", "cats", 8, 1)])
 
 
+def ablation(bench: Workbench) -> None:
+    header()
+    for title, adaptation in (
+        ("Default", DEFAULT),
+        ("No crops or flips", replace(DEFAULT, crop_scale=None, flip=False)),
+    ):
+        compare(bench, title, [Trial("ViT-B/32", "eurosat", 16, seed, {"every": 11}) for seed in (1, 2)], adaptation)
+
+
 def cost(bench: Workbench) -> None:
     """Each backbone in a process of its own, for its peak memory."""
     row("Backbone", "Forward passes for each image drawn", "Peak memory, GB")
@@ -76,7 +85,7 @@ def time_one(backbone: str, data: str, precision: str) -> None:
     print(f"{(time.process_time() - start) / (TIMED.steps * TIMED.batch_size) / forward:.2f}")
 
 
-PARTS = {part.__name__: part for part in (eurosat, photos, cost)}
+PARTS = {part.__name__: part for part in (eurosat, photos, ablation, cost)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--time"]:

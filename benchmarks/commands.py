@@ -74,7 +74,9 @@ def photos(bench: Bench) -> None:
 
 def api(bench: Bench) -> None:
     clip, classes = bench.clip(), [f"{name} {number}" for number, name in enumerate(IMAGENET)]  # two names repeat
-    shots, images = (random_features(count, clip).cpu().numpy() for count in (16 * 500, 100_000))
+    texts = clip.encode_names("a photo of a {}.", classes)  # purely random embeddings would be refused as foreign
+    labels = np.arange(16 * 500) // 16, np.arange(100_000) % len(classes)
+    shots, images = ((texts[own] + random_features(len(own), clip)).cpu().numpy() for own in labels)
     classifier = OpenWorldClassifier(new_classes=classes[500:], backbone=clip.name)
     fit = seconds(lambda: classifier.fit(shots, np.repeat(classes[:500], 16)), 1)
     one, many = seconds(lambda: classifier.predict(images[:1]), 20), seconds(lambda: classifier.predict(images), 1)
