@@ -21,7 +21,7 @@ from torch import Tensor
 from decoop.backbone.clip import load_backbone
 from decoop.backbone.vocabulary import SIZE, encode_vocabulary
 from decoop.classes import Classes
-from decoop.evaluation.metrics import _wins
+from decoop.evaluation.metrics import wins
 from decoop.methods import listed
 from decoop.methods.softdept import PRIOR, SoftDePt
 from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
@@ -52,7 +52,7 @@ class Inbox:
     def measure(self, score: listed.Measure) -> list[float]:
         good, near, far = (score(images).numpy() for images in (self.listed, self.withheld, self.unrelated))
         below = [(scores < listed.LISTED).mean() for scores in (good, far, near)]
-        areas = [_wins(good, bad) / (len(good) * len(bad)) for bad in (near, far)]
+        areas = [wins(good, bad) / (len(good) * len(bad)) for bad in (near, far)]
         return [100 * float(value) for value in below + areas]
 
 

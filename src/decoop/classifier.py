@@ -17,7 +17,7 @@ from decoop.config.backbone import wanted_precision
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.estimate import Estimate
-from decoop.evaluation.metrics import Outcomes, judge
+from decoop.evaluation.metrics import judge_batches
 from decoop.evaluation.records import refuse_model_of_run
 from decoop.evaluation.unlisted import ListedOutcomes
 from decoop.export import write_onnx
@@ -161,11 +161,8 @@ class OpenWorldClassifier:
         features, truth = embed(fitted.clip, inputs, cached=True), np.array([numbers[label_key(y)] for y in labels])
         if seen := count_fitted_on(fitted.model.provenance, inputs, features):
             log.warning(f"The model was fitted on {seen} of these {len(labels)} images, so its scores are too high.")
-        parts = []
-        for log_probs, base_score in fitted.batches(features):
-            own, truth = np.split(truth, [len(log_probs)])
-            parts.append(judge(log_probs.numpy(), base_score.numpy(), own, len(fitted.model.classes.base)))
-        return ListedOutcomes(**vars(Outcomes.join(parts)), listed_score=fitted.listed_scores(features))
+        outcomes = judge_batches(fitted.batches(features), truth, len(fitted.model.classes.base))
+        return ListedOutcomes(**vars(outcomes), listed_score=fitted.listed_scores(features))
 
     def stream(self, images: Iterable[ImageSource], *, cached: bool = False) -> Iterator[Answer | Unreadable]:
         """Any number of images in constant memory, unless the method is transductive. A bad one stops nothing.

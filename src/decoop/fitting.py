@@ -103,9 +103,9 @@ class Fitting:
         provenance, junk_features = Provenance(data.seed, digests=digests), None
         if junk is not None:
             junk_features = embed(data.clip, junk, cached=True)
-            if both := count_fitted_on(provenance, junk, junk_features):
+            junk_digests = _digests(junk, junk_features)
+            if both := int(provenance.trained_on(junk_digests).sum()):
                 raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
-            junk_digests = image_digests(junk if isinstance(junk, list) else junk_features.numpy())
             provenance = Provenance(data.seed, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
         if self.cfg.adapts:
             data = adapt(data)
@@ -163,7 +163,12 @@ def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
 
 
 def count_fitted_on(provenance: Provenance, inputs: Inputs, features: Tensor) -> int:
-    return int(provenance.trained_on(image_digests(inputs if isinstance(inputs, list) else features.numpy())).sum())
+    return int(provenance.trained_on(_digests(inputs, features)).sum())
+
+
+def _digests(inputs: Inputs, features: Tensor) -> np.ndarray:
+    """Embeddings are known by their unit-length form, which is what a model is fitted on."""
+    return image_digests(inputs if isinstance(inputs, list) else features.numpy())
 
 
 def _classes_of(

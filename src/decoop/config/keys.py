@@ -85,6 +85,7 @@ GENERAL = {
     "TRAIN.PRINT_FREQ": Key(10),
     "TRAIN.CHECKPOINT_FREQ": Key(0),
 }
+BASE_KEYS = ("DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES")  # they choose the base classes
 # The key of each field of `Recipe`.
 RECIPE_KEYS = {
     "epochs": "OPTIM.MAX_EPOCH",

@@ -1,9 +1,10 @@
 """The metrics of open-world prompt tuning. Labels and columns count the base classes first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 METRICS = ("accuracy", "base", "new", "h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
 CALIBRATION_BINS = 15
@@ -39,6 +40,16 @@ def judge(log_probs: np.ndarray, base_score: np.ndarray, labels: np.ndarray, num
     )
 
 
+def judge_batches(batches: Iterable[tuple[ArrayLike, ArrayLike]], labels: np.ndarray, num_base: int) -> Outcomes:
+    """From each batch's log-probabilities and base scores, so that no matrix of all images by all classes is held."""
+    parts = []
+    for batch in batches:
+        log_probs, base_score = map(np.asarray, batch)
+        own, labels = np.split(labels, [len(log_probs)])
+        parts.append(judge(log_probs, base_score, own, num_base))
+    return Outcomes.join(parts)
+
+
 def compute_metrics(outcomes: Outcomes) -> dict[str, float]:
     """In percent. A metric is left out when a group that it needs has no images."""
     right = outcomes.predicted == outcomes.labels
@@ -51,8 +62,8 @@ def compute_metrics(outcomes: Outcomes) -> dict[str, float]:
     if base.any() and new.any():
         pairs = int(base.sum()) * int(new.sum())
         values["h"] = harmonic_mean(values["base"], values["new"])
-        values["auroc"] = _wins(score[base], score[new]) / pairs
-        values["openworld_auc"] = _wins(score[base & right_in_group], score[new & right_in_group]) / pairs
+        values["auroc"] = wins(score[base], score[new]) / pairs
+        values["openworld_auc"] = wins(score[base & right_in_group], score[new & right_in_group]) / pairs
     return {name: 100 * float(values[name]) for name in METRICS if name in values}
 
 
@@ -73,7 +84,7 @@ def class_metrics(outcomes: Outcomes, num_classes: int) -> list[dict[str, float]
     ]
 
 
-def _wins(higher: np.ndarray, lower: np.ndarray) -> float:
+def wins(higher: np.ndarray, lower: np.ndarray) -> float:
     """The number of pairs in which the first is larger, with ties counting half."""
     lower = np.sort(lower)
     return float(np.searchsorted(lower, higher, "left").sum() + np.searchsorted(lower, higher, "right").sum()) / 2

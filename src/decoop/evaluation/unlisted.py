@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decoop.evaluation.metrics import Outcomes, _wins
+from decoop.evaluation.metrics import Outcomes, wins
 from decoop.methods.listed import LISTED
 
 
@@ -21,5 +21,5 @@ def unlisted_metrics(listed: np.ndarray | None, junk: np.ndarray | None) -> dict
     if junk is not None:
         metrics["junk_caught"] = (junk < LISTED).mean()
     if listed is not None and junk is not None:
-        metrics["junk_auroc"] = _wins(listed, junk) / (len(listed) * len(junk))
+        metrics["junk_auroc"] = wins(listed, junk) / (len(listed) * len(junk))
     return {name: 100 * float(value) for name, value in metrics.items()}

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from decoop.config.config import Config
-from decoop.config.keys import Affects
+from decoop.config.keys import BASE_KEYS, Affects
 from decoop.config.reading import Flat
 from decoop.errors import DecoopError
 from decoop.files import digest
 from decoop.runs.run_folder import slug
 
 Axes = Mapping[str, Sequence[Any]]
-BASE_KEYS = ("DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES")
 NAME_LENGTH = 24
 
 

@@ -13,6 +13,7 @@ from decoop.backbone.encoding import ImageEncoder
 from decoop.backbone.mismatches import check_embeddings
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
+from decoop.config.keys import BASE_KEYS
 from decoop.console import log
 from decoop.datasets.base import Dataset
 from decoop.datasets.embeddings import OpenWorldEmbeddings
@@ -41,7 +42,7 @@ class Experiment:
     @cached_property
     def task(self) -> Task:
         dataset, trained = self.dataset, self.loaded.base_labels if self.loaded else None
-        typed = {"DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES"} & self.cfg.typed.keys()
+        typed = self.cfg.typed.keys() & BASE_KEYS
         if (
             typed
             and self.loaded

@@ -15,7 +15,7 @@ from decoop.config.config import Config
 from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation import records
-from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
+from decoop.evaluation.metrics import compute_metrics, judge_batches
 from decoop.evaluation.records import Record
 from decoop.files import digest
 from decoop.inputs.descriptions import of_classes
@@ -174,12 +174,9 @@ class Run:
             self.experiment.clip = self.model.adapted(self.experiment.clip)
         if "DePt" in cfg.trainers:
             predictor = DePtPredictor(predictor, cfg.TRAINER.DEPT.DETECTOR)
-        labels, parts = np.array([item.label for item in task.test]), []
+        labels = np.array([item.label for item in task.test])
         with folder.timed("test"):
-            for log_probs, base_score in predictor.predict(self.experiment):
-                truth, labels = np.split(labels, [len(log_probs)])
-                parts.append(judge(log_probs.numpy(), base_score.numpy(), truth, len(task.tested.base)))
-        outcomes = Outcomes.join(parts)
+            outcomes = judge_batches(predictor.predict(self.experiment), labels, len(task.tested.base))
         metrics = log_metrics(compute_metrics(outcomes))
         report_classes(cfg, outcomes, task.tested.names, folder.path)
         if save:
