@@ -11,9 +11,9 @@ from pathlib import Path
 from measuring import process
 from photo_trials import Trial, Workbench
 
-from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.config.backbone import PRECISIONS
-from decoop.methods.adaptation import Adaptation, tune_norms
+from decoop.training.adaptation import Adaptation, tune_norms
 
 DEFAULT = Adaptation()
 TIMED = replace(DEFAULT, steps=3)  # every step costs the same

@@ -8,15 +8,15 @@ import torch
 from adapting import row
 from photo_trials import Trial, Workbench
 
-from decoop.backbone import names
 from decoop.backbone.clip import Backbone
-from decoop.backbone.weights import find_weights
+from decoop.backbone.loading import names
+from decoop.backbone.loading.weights import find_weights
 from decoop.datasets.sampling import draw_shots
-from decoop.methods.softdept import PRIOR, SoftDePt
-from decoop.methods.softdept_episodes import Episode, fit_weights
-from decoop.methods.softdept_evidence import Evidence
-from decoop.methods.training import Shots
+from decoop.methods.softdept.episodes import Episode, fit_weights
+from decoop.methods.softdept.evidence import Evidence
+from decoop.methods.softdept.method import PRIOR, SoftDePt
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import Shots
 
 BACKBONES = ("ViT-B/32", "ViT-B/16", "SigLIP2-B/16", "ViT-L/14")
 TIMED_IMAGES = 16

@@ -8,8 +8,8 @@ import numpy as np
 from measuring import IMAGENET, Bench, decoop, process, random_features, seconds, show, write_copies, write_photos
 
 from decoop.api import OpenWorldClassifier
-from decoop.backbone import names
 from decoop.backbone.devices import choose_device
+from decoop.backbone.loading import names
 from decoop.datasets.benchmarks import BENCHMARKS
 
 RUNS = 1000

@@ -13,10 +13,10 @@ import numpy as np
 from softdept_tasks import load_folder
 from tabulate import tabulate
 
-from decoop import fitting
 from decoop.api import OpenWorldClassifier
-from decoop.console import log
+from decoop.classifier import fitting
 from decoop.datasets.embeddings import Embeddings
+from decoop.util.console import log
 
 SEEDS = range(1, 6)
 CLASSES, POOL = 12, 60  # and at most so many images of a class can be labelled

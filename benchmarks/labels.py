@@ -16,16 +16,16 @@ import torch
 from softdept_tasks import Task, borrowed_task, load_folder, standard_task
 from tabulate import tabulate
 
-from decoop.console import log
 from decoop.inputs.descriptions import read_descriptions
-from decoop.methods import softdept_unnamed
-from decoop.methods.softdept import SoftDePt
-from decoop.methods.softdept_episodes import Episode, fit_weights
-from decoop.methods.softdept_evidence import Summary
-from decoop.methods.softdept_unnamed import Unnamed, UnnamedEvidence, UnnamedTerms
-from decoop.methods.training import PLAIN_TEMPLATE
-from decoop.methods.unnamed import with_unnamed
+from decoop.methods.softdept import unnamed as softdept_unnamed
+from decoop.methods.softdept.episodes import Episode, fit_weights
+from decoop.methods.softdept.evidence import Summary
+from decoop.methods.softdept.method import SoftDePt
+from decoop.methods.softdept.unnamed import Unnamed, UnnamedEvidence, UnnamedTerms
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import PLAIN_TEMPLATE
+from decoop.training.unnamed import with_unnamed
+from decoop.util.console import log
 
 SEEDS = range(1, 6)
 SENTENCES = 10  # for each class

@@ -20,14 +20,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from decoop.backbone import names
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.devices import choose_device
-from decoop.backbone.layers import FrozenLinear
-from decoop.classes import Classes
+from decoop.backbone.loading import names
+from decoop.backbone.towers.layers import FrozenLinear
 from decoop.config.backbone import PRECISIONS
-from decoop.methods.recipe import Recipe
-from decoop.methods.training import Shots, TrainingData
+from decoop.inputs.classes import Classes
+from decoop.training.data import Shots, TrainingData
+from decoop.training.recipe import Recipe
 
 IMAGENET = tuple(open_clip.IMAGENET_CLASSNAMES)
 EUROSAT = (

@@ -20,11 +20,11 @@ from torch import Tensor
 
 from decoop.backbone.clip import load_backbone
 from decoop.backbone.vocabulary import SIZE, encode_vocabulary
-from decoop.classes import Classes
 from decoop.evaluation.metrics import wins
-from decoop.methods import listed
-from decoop.methods.softdept import PRIOR, SoftDePt
-from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
+from decoop.inputs.classes import Classes
+from decoop.methods.softdept.method import PRIOR, SoftDePt
+from decoop.model import listed
+from decoop.training.data import PLAIN_TEMPLATE, Shots, TrainingData
 
 SEEDS = range(1, 11)
 IMAGES = 900  # of the set itself, and again of the other sets together

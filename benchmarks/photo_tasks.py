@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
 from decoop.datasets.layouts import read_split_file
 from decoop.datasets.sampling import draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
-from decoop.methods.base import Method
+from decoop.inputs.classes import Classes
+from decoop.training.method import Method
 
 Rows = list[tuple[Path, int]]
 PLAIN = "a photo of a {}."

@@ -10,13 +10,13 @@ from photo_tasks import TASKS, PhotoTask
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone, load_backbone
-from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.config.backbone import PRECISIONS
-from decoop.files import digest, write_atomically
-from decoop.methods.adaptation import Adaptation, adapt
-from decoop.methods.softdept import SoftDePt
-from decoop.methods.training import Shots, TrainingData
+from decoop.methods.softdept.method import SoftDePt
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.adaptation import Adaptation, adapt
+from decoop.training.data import Shots, TrainingData
+from decoop.util.files import digest, write_atomically
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from decoop.evaluation.estimates import Stat
-from decoop.evaluation.paper import published
+from decoop.reports.estimates import Stat
+from decoop.reports.paper import published
 
 PROJECT = Path(__file__).parents[1]
 PAGES = ("README.md", "docs/results.md", "docs/softdept.md", "docs/rivals.md")

@@ -14,11 +14,11 @@ import torch
 from softdept_tasks import load_folder, text_tower
 from tabulate import tabulate
 
-from decoop.classes import Classes
+from decoop.classifier.review.order import labelling_order
 from decoop.datasets.embeddings import Embeddings
-from decoop.methods.softdept import SoftDePt
-from decoop.methods.training import PLAIN_TEMPLATE, Shots, TrainingData
-from decoop.review.order import labelling_order
+from decoop.inputs.classes import Classes
+from decoop.methods.softdept.method import SoftDePt
+from decoop.training.data import PLAIN_TEMPLATE, Shots, TrainingData
 
 SEEDS = range(1, 6)
 INBOX, JUNK, TEST = 600, 100, 1500  # images of the set in the inbox, of the other sets in it, and held out

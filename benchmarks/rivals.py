@@ -18,11 +18,11 @@ from tabulate import tabulate
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.methods.base import Method, Prediction, Scorer, without_detector
+from decoop.inputs.classes import Classes
 from decoop.methods.dept import DePt
 from decoop.methods.gda import GDA, new_discriminant
 from decoop.methods.tip_adapter import TipAdapter
+from decoop.training.method import Method, Prediction, Scorer, without_detector
 
 RECORDED = ("accuracy", "base", "new", "h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
 SHOWN = ("accuracy", "base", "new", "base_open", "new_open", "openworld_auc")

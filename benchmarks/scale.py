@@ -22,12 +22,12 @@ from measuring import (
 from towers import contexts_for
 
 from decoop.backbone.clip import load_backbone
-from decoop.classes import Classes
 from decoop.config.backbone import PRECISIONS
+from decoop.inputs.classes import Classes
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.decoop import DeCoOp
-from decoop.methods.scoring import score_all
-from decoop.methods.training import Monitor
+from decoop.training.data import Monitor
+from decoop.training.scoring import score_all
 
 TINY = {
     "embed_dim": 32,

@@ -19,14 +19,14 @@ from tabulate import tabulate
 from torch.nn import functional
 
 from decoop.backbone.clip import load_backbone
-from decoop.classes import Classes
 from decoop.datasets.sampling import mix_base_and_new
-from decoop.methods import softdept
-from decoop.methods.base import Method
-from decoop.methods.softdept_episodes import Episode, fit_weights
-from decoop.methods.softdept_evidence import Evidence, Summary, Terms
-from decoop.methods.training import PLAIN_TEMPLATE, Shots
+from decoop.inputs.classes import Classes
+from decoop.methods.softdept import method as softdept
+from decoop.methods.softdept.episodes import Episode, fit_weights
+from decoop.methods.softdept.evidence import Evidence, Summary, Terms
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import PLAIN_TEMPLATE, Shots
+from decoop.training.method import Method
 
 SEEDS = range(1, 6)
 ZERO_SHOT, PLAIN, TRANSDUCTIVE = "ZeroshotCLIP", "SoftDePt", "SoftDePt, transductive"
@@ -229,10 +229,10 @@ class Benchmark:
         files = list(self.files.values())
         clip = load_backbone(files[0].backbone, torch.device("cpu"))
         words = [name for file in files for name in file.classnames]
-        generator, chance = torch.Generator().manual_seed(0), random.Random(0)
+        generator, rng = torch.Generator().manual_seed(0), random.Random(0)
         rows = []
         for size in (100, 1000):
-            classes = Classes(tuple(" ".join(chance.sample(words, 2)) for _ in range(size)))
+            classes = Classes(tuple(" ".join(rng.sample(words, 2)) for _ in range(size)))
             labels = torch.arange(size).repeat(16)
             texts = clip.encode_names(PLAIN_TEMPLATE, classes.base)
             noise = torch.randn(len(labels), texts.shape[1], generator=generator) / texts.shape[1] ** 0.5

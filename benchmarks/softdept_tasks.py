@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone, load_backbone
-from decoop.classes import Classes
 from decoop.datasets.embeddings import Embeddings
 from decoop.datasets.sampling import by_class, draw_base_classes, draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
-from decoop.methods import softdept
-from decoop.methods.base import Method
-from decoop.methods.training import Shots, TrainingData
+from decoop.inputs.classes import Classes
+from decoop.methods.softdept import method as softdept
+from decoop.training.data import Shots, TrainingData
+from decoop.training.method import Method
 
 
 class CachedText:
@@ -106,10 +106,10 @@ def borrowed_task(
     dataset: str, file: Embeddings, seed: int, shots: int = 16, sizes: tuple[int, int] | None = None
 ) -> Task:
     """Random base and new classes, half each or `sizes` of them, with shots taken out of the test rows."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     num_classes = len(file.classnames)
     num_base, num_new = sizes or ((num_classes + 1) // 2, num_classes // 2)
-    order = chance.sample(range(num_classes), num_classes)
+    order = rng.sample(range(num_classes), num_classes)
     names = tuple(file.classnames[label] for label in order[: num_base + num_new])
     features = torch.from_numpy(file.test_features)
     labels = torch.tensor(order).argsort()[file.test_labels]
@@ -117,7 +117,7 @@ def borrowed_task(
     train, test = [], []
     for label, rows in by_class(labels.tolist()).items():
         # New classes lose as many rows as base ones, so that borrowing does not shift the mix.
-        chance.shuffle(rows)
+        rng.shuffle(rows)
         reserved = min(max(shots, 16), 2 * len(rows) // 3)
         train += rows[: min(shots, reserved)] if label < num_base else []
         test += rows[reserved:] if label < len(names) else []

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.devices import choose_device
-from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.methods.cocoop import CoCoOp
-from decoop.methods.dense import Dense
-from decoop.methods.prompts import ContextOptions, Prompts
+from decoop.training.dense import Dense
+from decoop.training.prompts import ContextOptions, Prompts
 
 PROMPTS, LENGTH = 3, 16
 BASELINE_CHUNK = 50  # names whose activations the baseline can hold at once

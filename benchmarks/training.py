@@ -15,7 +15,7 @@ from decoop.backbone.clip import Backbone
 from decoop.cli.options import data_config
 from decoop.datasets import dataset_class
 from decoop.methods.decoop import DeCoOp
-from decoop.methods.recipe import Recipe
+from decoop.training.recipe import Recipe
 
 EPOCHS, BATCH, SHOTS, SEEDS = 150, 32, 16, 5
 PASSES_OVER_THE_TEST_SET = 4

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from decoop import outside
 from decoop.datasets.base import PREFIX, Dataset
 from decoop.datasets.benchmarks import BENCHMARKS
 from decoop.datasets.demo import OpenWorldDemo
@@ -11,6 +10,7 @@ from decoop.datasets.folder import OpenWorldFolder
 from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.datasets.split_file import OpenWorldSplit
 from decoop.errors import DecoopError
+from decoop.util import outside
 
 ENTRY_POINTS = "decoop.datasets"
 _OTHERS: tuple[type[Dataset], ...] = (OpenWorldDemo, OpenWorldFolder, OpenWorldSplit, OpenWorldEmbeddings)

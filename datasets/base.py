@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from decoop.datasets.sampling import draw_shots
 from decoop.datasets.task import Datum, Task, relabelled
 from decoop.errors import DecoopError
-from decoop.files import digest
+from decoop.util.files import digest
 
 PREFIX = "OpenWorld"  # Dassl's registries go by class name, and a checkout owns the plain ones
 Row = tuple[str, int]  # an image's path from the image folder, and its label

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from decoop.console import log, progress
 from decoop.datasets.base import Dataset
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.embeddings import OpenWorldEmbeddings
@@ -11,7 +10,8 @@ from decoop.datasets.folder import copies_between
 from decoop.datasets.imagenet_variants import ImageNetVariant
 from decoop.errors import DecoopError
 from decoop.inputs.images import read_image
-from decoop.names import listing
+from decoop.inputs.names import listing
+from decoop.util.console import log, progress
 
 IMAGES_PER_ROUND = 1024
 

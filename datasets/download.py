@@ -5,10 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from decoop.console import log
 from decoop.datasets.benchmark import Archive, Benchmark
 from decoop.datasets.transfer import DAMAGE, fetch, unpack
 from decoop.errors import DecoopError
+from decoop.util.console import log
 
 SCRATCH = ".download"
 

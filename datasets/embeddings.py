@@ -11,7 +11,7 @@ import xxhash
 
 from decoop.datasets.base import Dataset, Datum, Splits
 from decoop.errors import DecoopError
-from decoop.outputs import EMBEDDINGS
+from decoop.util.outputs import EMBEDDINGS
 
 
 @dataclass(frozen=True)

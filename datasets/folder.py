@@ -8,7 +8,7 @@ from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError, UnreadableImages
 from decoop.inputs.content import content_keys
 from decoop.inputs.labelled import Labelled, read_labelled
-from decoop.names import listing, name_key
+from decoop.inputs.names import listing, name_key
 
 TEST_EVERY = 3
 

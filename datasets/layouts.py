@@ -6,9 +6,9 @@ from pathlib import Path
 
 from decoop.datasets.base import Row, Splits
 from decoop.errors import DecoopError
-from decoop.files import read_text
 from decoop.inputs.folders import is_clutter, is_image
-from decoop.names import listing, tidy
+from decoop.inputs.names import listing, tidy
+from decoop.util.files import read_text
 
 SPLITS = ("train", "test", "val")
 

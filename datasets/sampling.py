@@ -44,5 +44,5 @@ def mix_base_and_new(labels: Iterable[int], num_base: int, ratio: float, seed: i
         raise DecoopError(
             f"DATASET.BASE_RATIO {ratio} cannot be met by {len(base)} base and {len(new)} new test images."
         )
-    chance = random.Random(seed)
-    return sorted(chance.sample(base, counts[0]) + chance.sample(new, counts[1]))
+    rng = random.Random(seed)
+    return sorted(rng.sample(base, counts[0]) + rng.sample(new, counts[1]))

@@ -5,7 +5,7 @@ import dataclasses
 from decoop.datasets.base import Dataset, Splits
 from decoop.datasets.layouts import read_split_file
 from decoop.errors import DecoopError
-from decoop.names import listing
+from decoop.inputs.names import listing
 
 
 class OpenWorldSplit(Dataset):

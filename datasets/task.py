@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from decoop.classes import Classes
-from decoop.console import log
 from decoop.datasets.sampling import draw_base_classes, mix_base_and_new
 from decoop.errors import DecoopError
-from decoop.names import check_class_count, listing, name_key
+from decoop.inputs.classes import Classes
+from decoop.inputs.names import check_class_count, listing, name_key
+from decoop.util.console import log
 
 
 class Datum(NamedTuple):

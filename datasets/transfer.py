@@ -14,10 +14,10 @@ import zlib
 from http import HTTPStatus
 from pathlib import Path
 
-from decoop.console import log, progress
 from decoop.datasets import benchmark
 from decoop.errors import DecoopError
-from decoop.extras import require
+from decoop.util.console import log, progress
+from decoop.util.extras import require
 
 TIMEOUT_SECONDS = 60  # without a byte from the server
 RETRY_PAUSES = (2, 10, 30)  # seconds before each further attempt

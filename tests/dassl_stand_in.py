@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from yacs.config import CfgNode
 
 from decoop.backbone.clip import load_backbone
-from decoop.backbone.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import ImageEncoder
 from support import plain_text_features, prompt_vectors
 
 DEFAULTS = {

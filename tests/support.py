@@ -1,14 +1,19 @@
 """Small stand-ins for real weights and data, and a plain text tower to hold the fast one against."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import open_clip
+import pytest
 import safetensors.torch
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
+
+from decoop.backbone.clip import Backbone
 
 PROJECT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
@@ -34,10 +39,10 @@ def write_tiny_clip(folder, seed=0, dim=32, **text_options):
         "vision_cfg": {"image_size": 224, "patch_size": 56, "width": 32, "head_width": 16, "layers": 2},
         "text_cfg": {"width": 32, "heads": 2, "layers": 2, **text_options},
     }
-    chance, state = np.random.RandomState(seed), open_clip.CLIP(**config).state_dict()
+    rng, state = np.random.RandomState(seed), open_clip.CLIP(**config).state_dict()
     for key in sorted(state):
         shape = state[key].shape
-        noise = torch.tensor(chance.standard_normal(shape), dtype=torch.float32)
+        noise = torch.tensor(rng.standard_normal(shape), dtype=torch.float32)
         is_gain = "ln_" in key and key.endswith("weight")
         state[key] = is_gain + noise * (1 / shape[1:].numel() ** 0.5 if len(shape) > 1 else 0.1)
     state["logit_scale"] = torch.tensor(100.0).log()
@@ -45,6 +50,24 @@ def write_tiny_clip(folder, seed=0, dim=32, **text_options):
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     safetensors.torch.save_file(state, folder / "open_clip_model.safetensors")
     return str(folder)
+
+
+def tiny_siglip(**timm_options):
+    vision = {
+        "image_size": 32,
+        "timm_model_name": "vit_base_patch16_siglip_224",
+        "timm_pool": "map",
+        "timm_proj": "none",
+    }
+    sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    torch.manual_seed(0)
+    with pytest.MonkeyPatch.context() as patch:  # open_clip 3 has no way to pass these on to timm
+        patch.setattr(timm, "create_model", partial(timm.create_model, **sizes | timm_options))
+        model = open_clip.CustomTextCLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
+    for parameter in model.visual.parameters():  # timm starts the biases at zero, which would hide a missing one
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.visual.preprocess_cfg = {"size": 32, "mean": (0.5,) * 3, "std": (0.5,) * 3, "resize_mode": "squash"}
+    return Backbone("tiny SigLIP", model, open_clip.SimpleTokenizer())
 
 
 def picture(label, number, size=(40, 30)):

@@ -3,16 +3,16 @@
 from pydantic import Field
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.classifier import Answer, OpenWorldClassifier, Unreadable
+from decoop.classifier.estimator import Answer, OpenWorldClassifier, Unreadable
 from decoop.datasets.base import Dataset, Splits
 from decoop.errors import DecoopError
-from decoop.methods.base import Method, MethodOptions, Prediction, Scorer, without_detector
+from decoop.inputs.classes import Classes
 from decoop.methods.coop import CoOp
-from decoop.methods.gradients import Batch
-from decoop.methods.prompts import ContextOptions, Prompts
-from decoop.methods.recipe import Recipe
-from decoop.methods.training import TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.gradients import Batch
+from decoop.training.method import Method, MethodOptions, Prediction, Scorer, without_detector
+from decoop.training.prompts import ContextOptions, Prompts
+from decoop.training.recipe import Recipe
 
 __all__ = [
     "Answer",

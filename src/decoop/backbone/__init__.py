@@ -1,1 +1,1 @@
-"""Loading CLIP, its two towers, and the embedding cache."""
+"""A pretrained model: loading it, its two towers, and the embeddings of image files."""

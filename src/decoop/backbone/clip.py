@@ -11,17 +11,18 @@ import open_clip
 import torch
 from torch import Tensor, nn
 
-from decoop.backbone import loading, names, text_tower
 from decoop.backbone.devices import choose_device
-from decoop.backbone.image_tower import ImageTower
-from decoop.backbone.layers import autocast
-from decoop.backbone.siglip_text import SigLipText, has_siglip_text
-from decoop.backbone.text_tower import TextTower
-from decoop.backbone.tokenizer import load_tokenizer
-from decoop.backbone.weights import find_weights
+from decoop.backbone.loading import building, names
+from decoop.backbone.loading.tokenizer import load_tokenizer
+from decoop.backbone.loading.weights import find_weights
+from decoop.backbone.towers import text as text_tower
+from decoop.backbone.towers.image import ImageTower
+from decoop.backbone.towers.layers import autocast
+from decoop.backbone.towers.siglip_text import SigLipText, has_siglip_text
+from decoop.backbone.towers.text import TextTower
 from decoop.backbone.wording import Descriptions, as_prompt, is_read, spoken, written
 from decoop.errors import DecoopError
-from decoop.names import name_key
+from decoop.inputs.names import name_key
 
 T = TypeVar("T")
 NameFeatures = dict[tuple[str, str], Tensor]  # by template and name; each is [dim]
@@ -70,7 +71,7 @@ class Backbone:
 
     @_shared
     def fingerprint(self) -> str:
-        return loading.fingerprint(self._model)
+        return building.fingerprint(self._model)
 
     @_shared
     def images(self) -> ImageTower:
@@ -183,9 +184,9 @@ def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
     source = names.resolve(name)
     with _explaining_failure(f"the weights of {name}"):
         file = find_weights(source)
-        model, dim = loading.load_model(source, file), open_clip.get_model_config(source.model)["embed_dim"]
+        model, dim = building.load_model(source, file), open_clip.get_model_config(source.model)["embed_dim"]
     clip = Backbone(name, model, dtype=dtype, device=device)
-    clip.dim, clip.fingerprint = dim, loading.remembered_fingerprint(model, file)  # both without the text tower
+    clip.dim, clip.fingerprint = dim, building.remembered_fingerprint(model, file)  # both without the text tower
     return clip
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from decoop.console import log
 from decoop.errors import DecoopError
+from decoop.util.console import log
 
 DEVICE_FILES = Path("/dev")  # NVIDIA's driver makes nvidia0, nvidia1, ... there, one for each card
 

@@ -9,9 +9,9 @@ import torch
 import xxhash
 from torch import Tensor
 
-from decoop.backbone.cache import EmbeddingCache
 from decoop.backbone.clip import Backbone
-from decoop.files import cache_root, digest
+from decoop.backbone.embedding.cache import EmbeddingCache
+from decoop.util.files import cache_root, digest
 
 TEMPLATE = "a photo of a {}."
 COMMON_WORDS = 8192

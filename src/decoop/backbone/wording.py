@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from decoop.names import name_key
+from decoop.inputs.names import name_key
 
 Descriptions = Mapping[str, Sequence[str]]  # by label
 LONGEST_PHRASE = 8  # words

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from decoop.cli import options
 from decoop.config.keys import GENERAL
-from decoop.console import log
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.benchmarks import BENCHMARKS
 from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.errors import DecoopError
+from decoop.util.console import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

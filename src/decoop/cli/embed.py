@@ -7,12 +7,12 @@ import numpy as np
 
 from decoop.cli import options
 from decoop.config.keys import Affects
-from decoop.console import log
 from decoop.datasets.embeddings import Embeddings
 from decoop.datasets.task import choose_base
 from decoop.errors import DecoopError
-from decoop.names import listing
-from decoop.outputs import EMBEDDINGS
+from decoop.inputs.names import listing
+from decoop.util.console import log
+from decoop.util.outputs import EMBEDDINGS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     EMBEDDINGS.check(args.output)
     import torch
 
-    from decoop.provenance import Provenance, image_digests
+    from decoop.model.provenance import Provenance, image_digests
     from decoop.runs.experiment import Experiment
     from decoop.runs.host import Host
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from decoop.cli import options
-from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import class_metrics, compute_metrics
-from decoop.outputs import FIGURE
-from decoop.tabular import markdown
+from decoop.util.console import log
+from decoop.util.outputs import FIGURE
+from decoop.util.tabular import markdown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,9 @@ def run(args: argparse.Namespace) -> None:
     if not args.sources and not args.junk:
         raise DecoopError("Give a folder of labelled images, or one of junk after --junk, or both.")
     classifier = options.load_classifier(args)
-    from decoop.evaluation.confusion import draw_confusion
-    from decoop.evaluation.coverage import Answers, coverage_rows
-    from decoop.evaluation.unlisted import unlisted_metrics
+    from decoop.classifier.confusion import draw_confusion
+    from decoop.classifier.coverage import Answers, coverage_rows
+    from decoop.classifier.unlisted import unlisted_metrics
 
     classes, labels = classifier.model_.classes, list(map(str, classifier.model_.labels))
     sources = options.labelled_images(args, known=labels)

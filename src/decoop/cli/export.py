@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from decoop.cli import options
-from decoop.console import log
-from decoop.outputs import ONNX
+from decoop.util.console import log
+from decoop.util.outputs import ONNX
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

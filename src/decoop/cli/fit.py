@@ -6,13 +6,13 @@ from pathlib import Path
 
 from decoop.cli import options
 from decoop.config.reading import pairs
-from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation.records import refuse_model_of_run
-from decoop.labels import unknown_among
-from decoop.methods import DEFAULT_METHOD
-from decoop.names import listing
-from decoop.outputs import MODEL
+from decoop.inputs.labels import unknown_among
+from decoop.inputs.names import listing
+from decoop.training.registry import DEFAULT_METHOD
+from decoop.util.console import log
+from decoop.util.outputs import MODEL
 
 CLASSES_SHOWN = 100
 
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     if sources.junk:
         log.info(f"Images of none of these classes: {len(sources.junk)}")
     from decoop.api import OpenWorldClassifier
-    from decoop.evaluation.estimate import NO_ESTIMATE, REVIEWED_SHARE
+    from decoop.classifier.estimate import NO_ESTIMATE, REVIEWED_SHARE
 
     names = ("trainer", "backbone", "adapt", "template", "seed", "device", "precision")
     choices = {name: getattr(args, name) for name in names}

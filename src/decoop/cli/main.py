@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from decoop.cli.startup import shorten_start_and_exit
-from decoop.console import Console, logging_to
 from decoop.errors import DecoopError
+from decoop.util.console import Console, logging_to
 
 # Each is a module here, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {

@@ -11,10 +11,10 @@ from decoop.datasets import DATASETS, dataset_keys
 from decoop.errors import DecoopError
 from decoop.inputs.descriptions import described_labels
 from decoop.inputs.folders import find_images
+from decoop.inputs.labels import Label
 from decoop.inputs.name_lists import names_from_words, read_names
 from decoop.inputs.sources import Sources, read_sources
-from decoop.labels import Label
-from decoop.methods import BUILT_IN
+from decoop.training.registry import BUILT_IN
 
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from decoop.cli.report import runs_in
-from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.evaluation.groups import group_runs
-from decoop.files import digest
+from decoop.reports.groups import group_runs
+from decoop.util.console import log
+from decoop.util.files import digest
 
 FIGURE_HELP = (
     "changes (the paper's Figure 2), scores (3), new-accuracy (4), roc (6), or accuracy against shots, the base "
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     groups = [group for group in group_runs(runs_in(args.folders)) if group.runs]
-    from decoop.evaluation.drawing import picture
-    from decoop.evaluation.figures import FIGURES, NothingToDraw
+    from decoop.reports.drawing import picture
+    from decoop.reports.figures import FIGURES, NothingToDraw
 
     if unknown := set(args.figure or ()) - FIGURES.keys():
         raise DecoopError(f"Unknown figure {unknown.pop()!r}. There are {', '.join(FIGURES)}.")

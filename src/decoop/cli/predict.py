@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from decoop.classifier.sorting import UNLISTED_FOLDER, Sorter, folder_name
 from decoop.cli import options
 from decoop.cli.predict_rows import Row, print_rows
-from decoop.console import log, progress
 from decoop.errors import DecoopError
 from decoop.inputs.folders import find_images, report_others
-from decoop.names import DOUBTFUL_FOLDER, listing
-from decoop.outputs import PAGE
-from decoop.sorting import UNLISTED_FOLDER, Sorter, folder_name
-from decoop.tabular import printable
+from decoop.inputs.names import DOUBTFUL_FOLDER, listing
+from decoop.util.console import log, progress
+from decoop.util.outputs import PAGE
+from decoop.util.tabular import printable
 
 if TYPE_CHECKING:
     from decoop.api import Answer
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     count, widest, failed = _survey(args)
     classifier = options.load_classifier(args)
     from decoop.api import Unreadable
-    from decoop.review.page import ReviewPage
+    from decoop.classifier.review.page import ReviewPage
 
     labels = list(map(str, classifier.classes_))
     page = ReviewPage(labels) if args.html else None

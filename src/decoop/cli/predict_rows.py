@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from decoop.tabular import printable, write_csv
+from decoop.util.tabular import printable, write_csv
 
 
 class Row(NamedTuple):

@@ -4,13 +4,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.evaluation.formats import FORMATS, render
 from decoop.evaluation.records import Run, find_runs
-from decoop.evaluation.tables import LAYOUTS, build_tables
-from decoop.names import listing
-from decoop.tabular import printable
+from decoop.inputs.names import listing
+from decoop.reports.formats import FORMATS, render
+from decoop.reports.tables import LAYOUTS, build_tables
+from decoop.util.console import log
+from decoop.util.tabular import printable
 
 ALL = [name for name in LAYOUTS if name not in ("summary", "classes")]
 

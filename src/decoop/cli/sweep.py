@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from decoop.cli import options
-from decoop.console import NOTICE, Console
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.errors import DecoopError
-from decoop.evaluation.formats import render
 from decoop.evaluation.records import Run, read_run
-from decoop.evaluation.tables import build_tables
-from decoop.runs import executors, slurm
-from decoop.runs.axes import BASE_KEYS, read_axes
-from decoop.runs.sweep import Job, Outcome, by_dataset, plan
+from decoop.reports.formats import render
+from decoop.reports.tables import build_tables
+from decoop.runs.sweep import executors, slurm
+from decoop.runs.sweep.axes import BASE_KEYS, read_axes
+from decoop.runs.sweep.jobs import Job, Outcome, by_dataset, plan
+from decoop.util.console import NOTICE, Console
 
 CONSOLES = [Console("stderr", NOTICE)]  # each run's own lines are in its log.txt
 

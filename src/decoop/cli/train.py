@@ -6,9 +6,9 @@ from decoop.cli import options
 from decoop.config.config import Config
 from decoop.config.keys import WRAPPERS
 from decoop.config.reading import read_yaml
-from decoop.console import Console, log
 from decoop.datasets import dataset_class, dataset_keys
 from decoop.errors import DecoopError
+from decoop.util.console import Console, log
 
 CONSOLES = [Console("stdout")]  # as CoOp's train.py
 

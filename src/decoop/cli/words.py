@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.tabular import markdown
+from decoop.util.tabular import markdown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,9 @@ def run(args: argparse.Namespace) -> None:
     if args.top < 1:
         raise DecoopError("--top must be at least 1.")
     from decoop.backbone.clip import load_backbone
-    from decoop.methods import method_class
-    from decoop.methods.nearest_words import learned_contexts, nearest_words
-    from decoop.model import Model
+    from decoop.model.model import Model
+    from decoop.model.nearest_words import learned_contexts, nearest_words
+    from decoop.training.registry import method_class
 
     if args.trainer:
         method_class(args.trainer)

@@ -6,8 +6,8 @@ import torch
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.devices import choose_device
 from decoop.config.config import Config
-from decoop.console import log
 from decoop.errors import DecoopError
+from decoop.util.console import log
 
 PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "amp": torch.float16, "bf16": torch.bfloat16}
 PREPROCESSING = {

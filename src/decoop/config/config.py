@@ -13,19 +13,19 @@ from pydantic import ValidationError
 
 from decoop.config.keys import RECIPE_KEYS, WRAPPERS, Affects, checked, keys_of, own_key, reason
 from decoop.config.reading import Flat
-from decoop.console import log
 from decoop.datasets import find_dataset
 from decoop.errors import DecoopError
-from decoop.files import digest
 from decoop.inputs.descriptions import read_descriptions
-from decoop.methods import BUILT_IN, find_method, method_class
+from decoop.training.registry import BUILT_IN, find_method, method_class
+from decoop.util.console import log
+from decoop.util.files import digest
 
 if TYPE_CHECKING:
     from decoop.backbone.clip import Backbone
-    from decoop.classes import Classes
-    from decoop.methods.base import Method, MethodOptions
-    from decoop.methods.recipe import Recipe
-    from decoop.methods.training import TrainingData
+    from decoop.inputs.classes import Classes
+    from decoop.training.data import TrainingData
+    from decoop.training.method import Method, MethodOptions
+    from decoop.training.recipe import Recipe
 
 # A file that names an optimiser was written for Dassl, and relies on Dassl's values for what it leaves unsaid.
 DASSL_OPTIMISER = {
@@ -98,7 +98,7 @@ class Config(Section):
     def training_data(self, clip: "Backbone", classes: "Classes", template: str) -> "TrainingData":
         """Still without shots, and checked: it comes before the images are encoded. `template` is the dataset's."""
         from decoop.backbone.adapted import layer_norms
-        from decoop.methods.training import TrainingData
+        from decoop.training.data import TrainingData
 
         template = self.values.get("DATASET.TEMPLATE") or template
         data = TrainingData(clip, classes, seed=self.SEED, template=template, recipe=self.recipe())

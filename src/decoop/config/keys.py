@@ -14,10 +14,10 @@ from pydantic import AfterValidator, ConfigDict, NonNegativeInt, StrictInt, Type
 
 from decoop.config.reading import literal
 from decoop.errors import DecoopError
-from decoop.methods import find_method, method_names
+from decoop.training.registry import find_method, method_names
 
 if TYPE_CHECKING:
-    from decoop.methods.base import Method
+    from decoop.training.method import Method
 
 
 class Affects(enum.Enum):
@@ -119,7 +119,7 @@ def own_key(method: "type[Method]", field: str) -> str:
 
 
 def method_keys(method: "type[Method]") -> dict[str, Key]:
-    from decoop.methods.base import OMIT_DEFAULT
+    from decoop.training.method import OMIT_DEFAULT
 
     keys, affects = {}, Affects.SETUP if method.__name__ in WRAPPERS else Affects.TRAINING
     for name, field in method.Options.model_fields.items():

@@ -1,1 +1,1 @@
-"""Metrics, run records, tables and figures."""
+"""The metrics, and the records of a run that hold them."""

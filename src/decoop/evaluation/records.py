@@ -13,7 +13,7 @@ import numpy as np
 
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import Outcomes
-from decoop.files import write_atomically
+from decoop.util.files import write_atomically
 
 FORMAT = 1
 SETTINGS_FILE = "settings.json"  # written first

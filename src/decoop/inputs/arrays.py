@@ -10,7 +10,7 @@ from PIL import Image
 
 from decoop.errors import DecoopError
 from decoop.inputs.images import ImageSource
-from decoop.labels import Label
+from decoop.inputs.labels import Label
 
 Inputs = list[ImageSource] | np.ndarray  # images, or embeddings [images, dim]
 

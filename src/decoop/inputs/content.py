@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from decoop.console import progress
 from decoop.errors import DecoopError
-from decoop.files import cache_root, write_atomically
 from decoop.inputs.images import ImageSource, content_key
+from decoop.util.console import progress
+from decoop.util.files import cache_root, write_atomically
 
 DIGEST_BYTES = 16
 # A file system's clock can be this coarse, so a newer file could change again and keep its stamp.

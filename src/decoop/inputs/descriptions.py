@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.files import read_text
 from decoop.inputs.cells import DELIMITERS, NAME_HEADERS, Row, letters, split_rows, unescaped
-from decoop.labels import Label, label_key
-from decoop.names import listing, tidy
+from decoop.inputs.labels import Label, label_key
+from decoop.inputs.names import listing, tidy
+from decoop.util.console import log
+from decoop.util.files import read_text
 
 DESCRIPTION_HEADERS = {"description", "descriptions", "text", "prompt", "caption", "sentence"}
 CODE_HEADERS = {"id", "classid", "labelid", "code", "sku", "folder"}

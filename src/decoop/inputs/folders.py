@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from decoop.console import log
 from decoop.inputs.images import looks_like_image
-from decoop.names import listing
+from decoop.inputs.names import listing
+from decoop.util.console import log
 
 CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 # Files with these endings count as images, so that an unreadable one is reported and not passed over.

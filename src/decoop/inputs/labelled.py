@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.folders import entries, find_images, is_image, report_others
 from decoop.inputs.images import ImageSource, describe
+from decoop.inputs.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins, tidy
 from decoop.inputs.tables import read_label_table
-from decoop.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins, tidy
+from decoop.util.console import log
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 

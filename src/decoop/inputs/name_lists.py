@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.files import read_text
 from decoop.inputs.cells import CODE_FENCE, DELIMITERS, NAME_HEADERS, is_number, letters, split_rows, unescaped
 from decoop.inputs.folders import IMAGE_ENDINGS, find_images
-from decoop.names import tidy
+from decoop.inputs.names import tidy
+from decoop.util.files import read_text
 
 LIST_ENDINGS = {"txt", "csv", "tsv"}
 OTHER_ENDINGS = {

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from decoop.console import log
 from decoop.inputs.content import content_keys
 from decoop.inputs.labelled import Labelled, read_labelled, refuse_two_labels
+from decoop.inputs.names import NONE_OF_THESE, listing, name_key
 from decoop.inputs.tables import is_from_review_page
-from decoop.names import NONE_OF_THESE, listing, name_key
+from decoop.util.console import log
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from decoop.errors import DecoopError
-from decoop.files import read_text
 from decoop.inputs.cells import DELIMITERS, LABEL_HEADERS, NAME_HEADERS, Row, is_number, letters, split_rows, unescaped
 from decoop.inputs.folders import IMAGE_ENDINGS
-from decoop.names import listing, tidy
+from decoop.inputs.names import listing, tidy
+from decoop.util.files import read_text
 
 PATH_HEADERS = {"path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "img", "photo"}
 PREDICTED_HEADER = "predicted"  # the review page's third column

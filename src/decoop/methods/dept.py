@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.methods.base import Method, MethodOptions, Prediction, Scorer
-from decoop.methods.training import PLAIN_TEMPLATE
+from decoop.inputs.classes import Classes
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import PLAIN_TEMPLATE
+from decoop.training.method import Method, MethodOptions, Prediction, Scorer
 
 ZERO_SHOT = ZeroShot((PLAIN_TEMPLATE,))
 # How a group's zero-shot log-probabilities become that group's evidence.

@@ -14,12 +14,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.methods.base import Method, MethodOptions, Prediction, Scorer, without_detector
-from decoop.methods.dense import Dense
-from decoop.methods.groups import joined
-from decoop.methods.selection import best, mistakes
-from decoop.methods.training import TrainingData
+from decoop.inputs.classes import Classes
+from decoop.training.data import TrainingData
+from decoop.training.dense import Dense
+from decoop.training.groups import joined
+from decoop.training.method import Method, MethodOptions, Prediction, Scorer, without_detector
+from decoop.training.selection import best, mistakes
 
 # A new class's mean is that of the 64 shots nearest to its name, and of 16 copies of its text feature.
 NEIGHBOURS, TEXT_SHARE = 64, 16 / 80

@@ -12,9 +12,10 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.methods.base import Method, Prediction, Scorer
-from decoop.methods.detectors import (
+from decoop.inputs.classes import Classes
+from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import TrainingData
+from decoop.training.detectors import (
     DetectorLogits,
     cross_entropy,
     detector_scores,
@@ -23,12 +24,11 @@ from decoop.methods.detectors import (
     mean_over,
     otsu_thresholds,
 )
-from decoop.methods.gradients import Batch
-from decoop.methods.groups import joined
-from decoop.methods.prompts import ContextOptions, Prompts
-from decoop.methods.recipe import Recipe
-from decoop.methods.training import TrainingData
-from decoop.methods.zeroshot import ZeroShot
+from decoop.training.gradients import Batch
+from decoop.training.groups import joined
+from decoop.training.method import Method, Prediction, Scorer
+from decoop.training.prompts import ContextOptions, Prompts
+from decoop.training.recipe import Recipe
 
 
 class GMoP(Method):

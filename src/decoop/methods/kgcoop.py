@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from decoop.methods.base import Method
 from decoop.methods.coop import CoOp
-from decoop.methods.gradients import Batch
-from decoop.methods.prompts import ContextOptions
-from decoop.methods.recipe import COOP_RECIPE
-from decoop.methods.training import TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.gradients import Batch
+from decoop.training.method import Method
+from decoop.training.prompts import ContextOptions
+from decoop.training.recipe import COOP_RECIPE
 
 
 class KgCoOp(Method):

@@ -1,6 +1,6 @@
 """OPT is no method of its own: it scores another's model on base and new classes together."""
 
-from decoop.methods.base import Method, MethodOptions
+from decoop.training.method import Method, MethodOptions
 
 
 class OPT(Method):

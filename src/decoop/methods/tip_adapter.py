@@ -13,11 +13,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
-from decoop.methods.base import Method, MethodOptions, Prediction, Scorer, without_detector
-from decoop.methods.selection import best, mistakes
-from decoop.methods.training import TrainingData
+from decoop.inputs.classes import Classes
 from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import TrainingData
+from decoop.training.method import Method, MethodOptions, Prediction, Scorer, without_detector
+from decoop.training.selection import best, mistakes
 
 # It spans the widest of the ranges that the authors search.
 GRID = (0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.5, 2.0, 3.0, 5.0, 7.0, 10.0, 15.0, 20.0, 30.0, 50.0)

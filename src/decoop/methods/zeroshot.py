@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.classes import Classes
 from decoop.errors import DecoopError
-from decoop.methods.base import OMIT_DEFAULT, Method, MethodOptions, Scorer, without_detector
-from decoop.methods.training import PLAIN_TEMPLATE, TrainingData
+from decoop.inputs.classes import Classes
+from decoop.training.data import PLAIN_TEMPLATE, TrainingData
+from decoop.training.method import OMIT_DEFAULT, Method, MethodOptions, Scorer, without_detector
 
 # The seven that CLIP's authors selected for ImageNet.
 SEVEN_TEMPLATES = (

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import Outcomes, compute_metrics, judge
-from decoop.methods.base import without_detector
 from decoop.plugin.choices import chosen_keys, host_flags
 from decoop.runs.class_results import report_classes
 from decoop.runs.dassl_files import count_trained_classes, logged_config
 from decoop.runs.run import log_metrics
+from decoop.training.method import without_detector
 
 
 class OPT:

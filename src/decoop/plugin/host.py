@@ -17,12 +17,12 @@ from decoop.datasets import find_dataset
 from decoop.datasets.base import Dataset, DatasetView, root_of
 from decoop.datasets.task import Datum
 from decoop.errors import DecoopError
-from decoop.methods import find_method, method_names
 from decoop.plugin.choices import chosen_keys, host_flags
 from decoop.plugin.host_trainer import DasslTrainer, changed
 from decoop.runs.dassl_files import host_title
 from decoop.runs.host import Host
 from decoop.trainers import Trainer
+from decoop.training.registry import find_method, method_names
 
 # Dassl's keys that would change a result. If one that we lack is set, the run is refused.
 DECISIVE = ("INPUT.", "OPTIM.", "MODEL.", "DATALOADER.", "TEST.FINAL_MODEL")

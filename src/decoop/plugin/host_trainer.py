@@ -21,12 +21,12 @@ from decoop.datasets.base import DatasetView
 from decoop.datasets.task import labels_named
 from decoop.errors import DecoopError
 from decoop.evaluation.records import read_run
-from decoop.methods.base import Prediction, without_detector
-from decoop.methods.scoring import in_batches
 from decoop.runs import dassl_files
 from decoop.runs.experiment import Experiment
 from decoop.runs.loading import recorded
 from decoop.runs.run_folder import HOST_MODEL
+from decoop.training.method import Prediction, without_detector
+from decoop.training.scoring import in_batches
 
 
 class DasslTrainer:

@@ -12,15 +12,15 @@ from dassl.engine import TRAINER_REGISTRY
 from dassl.evaluation import EVALUATOR_REGISTRY
 
 from decoop.config.keys import WRAPPERS, keys_of
-from decoop.console import Console, log
 from decoop.datasets import dataset_class, dataset_names
 from decoop.datasets.base import PREFIX
-from decoop.methods import method_class, method_names
-from decoop.outside import names_a_class
 from decoop.plugin.choices import watch_assignments
 from decoop.plugin.evaluator import OPT
 from decoop.plugin.host import RegisteredTrainer
 from decoop.plugin.host_trainer import OpenWorldTask
+from decoop.training.registry import method_class, method_names
+from decoop.util.console import Console, log
+from decoop.util.outside import names_a_class
 
 CONSOLE = Console("stdout")
 UNPREFIXED = ("DeCoOp", "DePt", "OPT", "SoftDePt")  # a checkout may go on to register any other plain name

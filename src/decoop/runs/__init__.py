@@ -1,1 +1,1 @@
-"""One run, its folder, sweeps of many, and where those execute."""
+"""One run on a benchmark, and its folder."""

@@ -7,10 +7,10 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from decoop.console import log
-from decoop.files import write_atomically
-from decoop.methods.training import Monitor, State
 from decoop.runs.curves import Curves
+from decoop.training.data import Monitor, State
+from decoop.util.console import log
+from decoop.util.files import write_atomically
 
 SECONDS_PER_CHECKPOINT = 10  # the most work that a kill can cost, beyond one step
 LOG_LINES_PER_STAGE = 10

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from decoop.console import log
 from decoop.evaluation.metrics import Outcomes, class_metrics
 from decoop.evaluation.records import Run
-from decoop.files import write_atomically
-from decoop.tabular import printable
+from decoop.util.console import log
+from decoop.util.files import write_atomically
+from decoop.util.tabular import printable
 
 
 def report_classes_again(cfg: Any, folder: Path) -> None:

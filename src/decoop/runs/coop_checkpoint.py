@@ -7,20 +7,20 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.wording import spoken
-from decoop.classes import Classes
 from decoop.config.config import Config
 from decoop.config.keys import Affects, checked, keys_of
 from decoop.config.reading import Flat
-from decoop.console import log
 from decoop.errors import DecoopError
-from decoop.methods.base import Method
+from decoop.inputs.classes import Classes
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.coop import CoOp
-from decoop.methods.dense import Dense
-from decoop.model import Model
+from decoop.model.model import Model
 from decoop.runs import dassl_files
 from decoop.runs.experiment import Experiment
 from decoop.runs.host import Host
+from decoop.training.dense import Dense
+from decoop.training.method import Method
+from decoop.util.console import log
 
 MODEL_FOLDER = "prompt_learner"
 POSITION = "TRAINER.COOP.CLASS_TOKEN_POSITION"

@@ -15,7 +15,7 @@ from torch import Tensor, optim
 from decoop.config.reading import Flat, flatten, literal
 from decoop.datasets import find_dataset
 from decoop.errors import DecoopError
-from decoop.provenance import Provenance
+from decoop.model.provenance import Provenance
 
 
 def _plain_dict(*_: object) -> dict:

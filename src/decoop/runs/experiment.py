@@ -7,27 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decoop.backbone import names as backbone_names
 from decoop.backbone.clip import Backbone
-from decoop.backbone.encoding import ImageEncoder
-from decoop.backbone.mismatches import check_embeddings
+from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.mismatches import check_embeddings
+from decoop.backbone.loading import names as backbone_names
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
 from decoop.config.keys import BASE_KEYS
-from decoop.console import log
 from decoop.datasets.base import Dataset
 from decoop.datasets.embeddings import OpenWorldEmbeddings
 from decoop.datasets.sampling import by_class
 from decoop.datasets.task import Datum, Task, choose_base
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
-from decoop.files import digest
 from decoop.inputs.images import DECODER, JPEG_LIBRARY
-from decoop.methods.training import Shots, TrainingData
-from decoop.methods.unnamed import warn_of_unnamed, with_unnamed
-from decoop.names import listing
-from decoop.provenance import Provenance, image_digests
+from decoop.inputs.names import listing
+from decoop.model.provenance import Provenance, image_digests
 from decoop.runs.host import Host
+from decoop.training.data import Shots, TrainingData
+from decoop.training.unnamed import warn_of_unnamed, with_unnamed
+from decoop.util.console import log
+from decoop.util.files import digest
 
 
 class Experiment:

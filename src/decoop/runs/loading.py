@@ -4,15 +4,15 @@ import dataclasses
 from pathlib import Path
 
 from decoop.config.config import Config
-from decoop.console import log
 from decoop.datasets.task import labels_named
 from decoop.errors import DecoopError
 from decoop.evaluation.records import MODEL_FILE, Record, read_run
-from decoop.model import Model
-from decoop.provenance import Provenance
+from decoop.model.model import Model
+from decoop.model.provenance import Provenance
 from decoop.runs.coop_checkpoint import MODEL_FOLDER, read_checkpoint
 from decoop.runs.experiment import Experiment
 from decoop.runs.host import Host
+from decoop.util.console import log
 
 
 def load_model(cfg: Config, host: Host, path: Path, epoch: int | None) -> tuple[Experiment, Model]:

@@ -7,14 +7,14 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from decoop.classes import Classes
 from decoop.datasets.task import labels_named
 from decoop.evaluation import theorem
+from decoop.inputs.classes import Classes
 from decoop.methods import dept
-from decoop.methods.base import Prediction
-from decoop.methods.scoring import IMAGES_AT_ONCE, score_batches
-from decoop.model import Model
+from decoop.model.model import Model
 from decoop.runs.experiment import Experiment
+from decoop.training.method import Prediction
+from decoop.training.scoring import IMAGES_AT_ONCE, score_batches
 
 
 class Predictor(Protocol):

@@ -12,15 +12,12 @@ import xxhash
 from decoop.backbone.devices import describe_device
 from decoop.config.backbone import wanted_precision
 from decoop.config.config import Config
-from decoop.console import log
 from decoop.errors import DecoopError
 from decoop.evaluation import records
 from decoop.evaluation.metrics import compute_metrics, judge_batches
 from decoop.evaluation.records import Record
-from decoop.files import digest
 from decoop.inputs.descriptions import of_classes
-from decoop.methods.training import TrainingData
-from decoop.model import Model
+from decoop.model.model import Model
 from decoop.runs.checkpoints import Checkpoints
 from decoop.runs.class_results import report_classes, report_classes_again
 from decoop.runs.curves import Curves
@@ -29,6 +26,9 @@ from decoop.runs.host import Host
 from decoop.runs.loading import load_model
 from decoop.runs.predictors import DePtPredictor, ModelPredictor, Predictor
 from decoop.runs.run_folder import CHECKPOINTS, HOST_MODEL, RunFolder, slug
+from decoop.training.data import TrainingData
+from decoop.util.console import log
+from decoop.util.files import digest
 
 # CoOp's parse_test_res.py waits for the first line, and PromptSRC's for the second.
 END_OF_TRAINING = "Finish training\nFinished training"

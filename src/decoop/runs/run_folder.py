@@ -9,14 +9,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from decoop.console import LogFile, logging_to
 from decoop.errors import DecoopError
 from decoop.evaluation import records
 from decoop.evaluation.records import Record, read_run
-from decoop.files import remove_leftovers, write_json
 from decoop.inputs.images import JPEG_LIBRARY
-from decoop.names import listing
-from decoop.outputs import holds_something
+from decoop.inputs.names import listing
+from decoop.util.console import LogFile, logging_to
+from decoop.util.files import remove_leftovers, write_json
+from decoop.util.outputs import holds_something
 
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files

@@ -1,0 +1,40 @@
+"""Dassl's random crop and flip, repeatable for each image and view."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from PIL import Image, ImageOps
+
+
+@dataclass(frozen=True)
+class View:
+    """One random draw for every image. The same `seed` always gives the same draw."""
+
+    seed: str
+    crop_scale: tuple[float, float] | None
+    flip: bool
+
+    def __call__(self, image: Image.Image, identity: str, size: tuple[int, int]) -> Image.Image:
+        # torchvision's transforms draw from one global generator, which decoding threads would race for.
+        rng = random.Random(f"{self.seed} {identity}")
+        if self.crop_scale:
+            image = image.crop(_random_box(image.size, self.crop_scale, rng))
+            image = image.resize(size, Image.Resampling.BICUBIC)
+        return ImageOps.mirror(image) if self.flip and rng.random() < 0.5 else image
+
+
+def _random_box(size: tuple[int, int], scale: tuple[float, float], rng: random.Random) -> tuple[int, int, int, int]:
+    """Distributed as torchvision's RandomResizedCrop: ten tries, then the centre."""
+    full_width, full_height = size
+    for _ in range(10):
+        area = full_width * full_height * rng.uniform(*scale)
+        ratio = (4 / 3) ** rng.uniform(-1, 1)
+        width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        if 0 < width <= full_width and 0 < height <= full_height:
+            left, top = rng.randint(0, full_width - width), rng.randint(0, full_height - height)
+            break
+    else:
+        width, height = (min(full_width, round(full_height * 4 / 3)), min(full_height, round(full_width * 4 / 3)))
+        left, top = (full_width - width) // 2, (full_height - height) // 2
+    return left, top, left + width, top + height

@@ -1,0 +1,1 @@
+"""From a backbone's name to its model and tokenizer."""

@@ -1,0 +1,116 @@
+"""Vision transformers rebuilt on frozen layers: open_clip's own, and timm's as SigLIP uses it."""
+
+from typing import Any
+
+import torch
+from open_clip.transformer import VisionTransformer
+from torch import Tensor, nn
+
+from decoop.backbone.towers.layers import Block, FrozenLinear, has_standard_blocks
+
+
+class _PatchEmbedding:
+    """Patches do not overlap, so the convolution is a product. Its inputs are (row, column, colour)."""
+
+    def __init__(self, convolution: nn.Conv2d, dtype: torch.dtype) -> None:
+        self.patch_size = convolution.kernel_size
+        self.linear = FrozenLinear(convolution.weight.permute(0, 2, 3, 1).flatten(1), convolution.bias, dtype)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """[batch, height, width, 3] -> [batch, patches, width of the tower]."""
+        height, width = self.patch_size
+        patches = pixels.unfold(1, height, height).unfold(2, width, width)  # [batch, y, x, 3, height, width]
+        return self.linear(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2))
+
+
+class ClipViT:
+    """The last layer is run for the class token alone."""
+
+    def __init__(self, visual: VisionTransformer, dtype: torch.dtype) -> None:
+        self.visual, self.tokens = visual, len(visual.positional_embedding)
+        self.embed = _PatchEmbedding(visual.conv1, dtype)
+        self.blocks = [Block.of_open_clip(block, dtype) for block in visual.transformer.resblocks]
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        visual, x = self.visual, self.embed(pixels)
+        x = torch.cat([visual.class_embedding.expand(len(x), 1, -1), x], dim=1)
+        x = visual.ln_pre(x + visual.positional_embedding)
+        for block in self.blocks:
+            kept = 1 if block is self.blocks[-1] else None
+            x = block.finish(x[:, :kept], block.attend(block.project(x), queries=kept))
+        return visual.ln_post(x[:, 0]) @ visual.proj
+
+
+class SigLipViT:
+    """It has no class token. One learned query attends to the patches at the end."""
+
+    def __init__(self, trunk: Any, dtype: torch.dtype) -> None:
+        self.trunk, self.tokens = trunk, trunk.pos_embed.shape[1]
+        self.embed = _PatchEmbedding(trunk.patch_embed.proj, dtype)
+        self.blocks = [Block.of_timm(block, dtype) for block in trunk.blocks]
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        x = self.embed(pixels) + self.trunk.pos_embed
+        for block in self.blocks:
+            x = block.finish(x, block.attend(block.project(x)))
+        return self._pool(self.trunk.norm(x))
+
+    def _pool(self, x: Tensor) -> Tensor:
+        """With one query, no patch needs a key or a value: the query is projected back, and the mix forward."""
+        pool = self.trunk.attn_pool
+        to_keys, to_values = pool.kv.weight.view(2, pool.num_heads, pool.head_dim, -1)
+        query = pool.scale * pool.q(pool.latent).view(pool.num_heads, -1)
+        # The keys' bias adds the same to every score, which the softmax ignores.
+        scores = torch.einsum("hd,hdw->hw", query, to_keys) @ x.mT  # [batch, heads, patches]
+        mixed = torch.einsum("bhw,hdw->bhd", scores.softmax(dim=-1) @ x, to_values).flatten(1)
+        x = pool.proj(mixed + pool.kv.bias.chunk(2)[1])
+        return x + pool.mlp(pool.norm(x))
+
+
+def fast_vit(visual: Any, dtype: torch.dtype) -> ClipViT | SigLipViT | None:
+    """None for a tower that neither computes the same function as."""
+    if _is_clip_vit(visual):
+        return ClipViT(visual, dtype)
+    return SigLipViT(visual.trunk, dtype) if _is_siglip_vit(visual) else None
+
+
+def _is_clip_vit(visual: Any) -> bool:
+    return (
+        type(visual) is VisionTransformer
+        and visual.attn_pool is None
+        and visual.pool_type == "tok"
+        and has_standard_blocks(visual.transformer)
+    )
+
+
+def _is_siglip_vit(visual: Any) -> bool:
+    """timm's ViT has many options, and nearly each adds a parameter. So its parameters must be just SigLIP's."""
+    trunk: Any = getattr(visual, "trunk", None)
+    if trunk is None:
+        return False
+    from timm import layers  # slow to import, and other towers do not need it
+    from timm.models import vision_transformer
+
+    if (
+        type(trunk) is not vision_transformer.VisionTransformer
+        or type(trunk.attn_pool) is not layers.AttentionPoolLatent
+    ):
+        return False
+    blocks: Any = trunk.blocks
+    in_block = ("norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2")
+    parts = [
+        *("patch_embed.proj", "norm"),
+        *(f"blocks.{number}.{part}" for number in range(len(blocks)) for part in in_block),
+        *(f"attn_pool.{part}" for part in ("q", "kv", "proj", "norm", "mlp.fc1", "mlp.fc2")),
+    ]
+    expected = {"pos_embed", "attn_pool.latent", *(f"{part}.{kind}" for part in parts for kind in ("weight", "bias"))}
+    return (
+        {name.removeprefix("trunk.") for name, _ in visual.named_parameters()} == expected
+        and not trunk.dynamic_img_size
+        and not trunk.patch_embed.dynamic_img_pad
+        and all(
+            (type(block), type(block.attn), type(block.mlp)) == (vision_transformer.Block, layers.Attention, layers.Mlp)
+            and type(block.mlp.act) in (nn.GELU, layers.GELU, layers.GELUTanh)
+            for block in blocks
+        )
+    )

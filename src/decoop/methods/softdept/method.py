@@ -1,0 +1,142 @@
+"""SoftDePt: DePt with closed-form parts and a soft gate.
+
+Every class, base or new, gets a logit that is a weighted sum of the same few terms: what its name says of the
+image, and how near the image is to the class's mean, which for a new class is predicted from the name. One
+softmax over all classes then factors as in DePt, P(y | x) = P(group | x) P(y | group, x), and its mass on the
+base classes is the gate. The weights are learned by letting base classes play new ones.
+
+The work is a few small matrix products, so all of it runs on the CPU, whatever the backbone's device.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from decoop.backbone.clip import Backbone
+from decoop.errors import DecoopError
+from decoop.inputs.classes import Classes
+from decoop.methods.softdept.batch import plain_in_parts, refine
+from decoop.methods.softdept.copies import distinct
+from decoop.methods.softdept.episodes import fit_weights, rehearse
+from decoop.methods.softdept.evidence import Evidence, Summary
+from decoop.methods.softdept.unnamed import Unnamed
+from decoop.methods.zeroshot import ZeroShot
+from decoop.training.data import Shots, TrainingData
+from decoop.training.method import Method, MethodOptions, Prediction, Scorer
+
+# The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
+PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
+
+
+class SoftDePt(Method):
+    template: str
+    transductive: bool
+    base: Summary
+    weights: Tensor  # [terms]
+    unnamed: Unnamed | None = None
+
+    uses_template = True
+    any_backbone = True
+
+    class Options(MethodOptions):
+        transductive: bool = False  # also learn from the unlabelled test batch
+
+    @classmethod
+    def fit(cls, data: TrainingData, options: Options) -> Method:
+        if not data.classes.base:
+            if options.transductive:
+                raise DecoopError("Transductive SoftDePt needs images of at least one class.")
+            return ZeroShot((data.template,))
+        return fit(
+            data.clip,
+            data.shots,
+            data.classes,
+            template=data.template,
+            transductive=options.transductive,
+            seed=data.seed,
+            unnamed=Unnamed.of(data) if data.unnamed else None,
+        )
+
+    @classmethod
+    def title(cls, options: Options) -> str:
+        return cls.__name__ + " (transductive)" * options.transductive
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        return self.transductive
+
+    def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
+        base = self.base.cpu()
+        new_texts = _encode(clip, self.template, classes.new) if classes.new else base.texts[:0]
+        evidence, logits = self._logits(base, new_texts, clip.logit_scale)
+        # Base classes that are not on offer still help to describe the new ones.
+        offered = slice(0 if classes.base else evidence.num_base, None)
+        counts = functional.pad(base.counts, (0, len(new_texts)))
+        num_base = len(classes.base)
+
+        def plain(images: Tensor) -> Tensor:
+            return logits(images)[:, offered].log_softmax(dim=1)
+
+        def score(features: Tensor) -> Prediction:
+            images = features.float().cpu()
+            if self.transductive:
+                anchors = evidence.means[offered]
+                start = plain_in_parts(plain, images, len(anchors))
+                log_probs = refine(start, images - evidence.centre, anchors, counts[offered], base)
+                del start  # as large as the result
+            else:
+                log_probs = plain(images)
+            log_odds = log_probs[:, :num_base].logsumexp(dim=1) - log_probs[:, num_base:].logsumexp(dim=1)
+            return Prediction(log_probs.to(features.device), log_odds.sigmoid().to(features.device))
+
+        return score
+
+    def _logits(self, base: Summary, new_texts: Tensor, scale: float) -> tuple[Evidence, Callable[[Tensor], Tensor]]:
+        if self.unnamed:
+            return self.unnamed.logits(base, new_texts, scale, self.weights)
+        evidence = Evidence(base, new_texts, scale)
+        return evidence, lambda images: evidence.terms(images).logits(self.weights)
+
+
+def fit(
+    clip: Backbone,
+    shots: Shots,
+    classes: Classes,
+    *,
+    template: str,
+    transductive: bool,
+    seed: int,
+    prior: tuple[float, ...] = PRIOR,
+    unnamed: Unnamed | None = None,
+) -> SoftDePt:
+    features, labels = shots.features.float().cpu(), shots.labels.cpu()
+    keep = distinct(features, labels)
+    features, labels = features[keep], labels[keep]
+    texts = _encode(clip, template, classes.base)
+    named = ~unnamed.mask if unnamed else torch.ones(len(texts), dtype=torch.bool)
+    rehearsed = shots.for_validation.float().cpu()[keep]
+    weights = rehearsed_weights(rehearsed, labels, texts, named, clip.logit_scale, seed, prior)
+    return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights, unnamed)
+
+
+def rehearsed_weights(
+    features: Tensor,
+    labels: Tensor,
+    texts: Tensor,
+    named: Tensor,
+    logit_scale: float,
+    seed: int,
+    prior: tuple[float, ...] = PRIOR,
+) -> Tensor:
+    """[terms]. Only the classes in the mask `named` take part: the others would teach that names are worthless."""
+    mean, rows = torch.tensor(prior), named[labels]
+    if not named.any():
+        return mean
+    episodes = rehearse(features[rows], (named.cumsum(dim=0) - 1)[labels[rows]], texts[named], logit_scale, seed)
+    return fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
+
+
+def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
+    return clip.encode_names(template, names).float().cpu()

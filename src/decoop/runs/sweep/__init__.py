@@ -1,0 +1,1 @@
+"""A grid of runs, and where its jobs execute."""
