@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.backbone.towers import layers
+from decoop.backbone.towers import linear
 from decoop.backbone.towers.text import TextTower
 from decoop.errors import DecoopError
 from decoop.methods.cocoop import CoCoOp
@@ -115,7 +115,7 @@ def test_a_torch_without_the_private_operators_gives_the_same(tiny, monkeypatch,
     features, prompts = ImageEncoder(usual, False)(images, cached=False), Prompts(usual, AWKWARD, 4)(contexts)
     with monkeypatch.context() as patch:
         patch.setattr(layers, "_packed_product", operator)
-        patch.setattr(layers, "can_pack", layers.can_pack.__wrapped__)
+        patch.setattr(linear, "can_pack", linear.can_pack.__wrapped__)
         unpacked = Backbone(tiny, usual.model, usual.tokenizer)
         torch.testing.assert_close(ImageEncoder(unpacked, False)(images, cached=False), features, atol=1e-5, rtol=0)
         fast = Prompts(unpacked, AWKWARD, 4)(contexts)

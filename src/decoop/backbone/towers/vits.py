@@ -6,7 +6,8 @@ import torch
 from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
 
-from decoop.backbone.towers.layers import Block, FrozenLinear, has_standard_blocks
+from decoop.backbone.towers.layers import Block, has_standard_blocks
+from decoop.backbone.towers.linear import FrozenLinear
 
 
 class _PatchEmbedding:
