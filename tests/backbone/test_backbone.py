@@ -114,7 +114,7 @@ def test_a_torch_without_the_private_operators_gives_the_same(tiny, monkeypatch,
     images, contexts = [picture(0, 0), picture(1, 1)], contexts_for(usual, 2, 4)
     features, prompts = ImageEncoder(usual, False)(images, cached=False), Prompts(usual, AWKWARD, 4)(contexts)
     with monkeypatch.context() as patch:
-        patch.setattr(layers, "_packed_product", operator)
+        patch.setattr(linear, "_packed_product", operator)
         patch.setattr(linear, "can_pack", linear.can_pack.__wrapped__)
         unpacked = Backbone(tiny, usual.model, usual.tokenizer)
         torch.testing.assert_close(ImageEncoder(unpacked, False)(images, cached=False), features, atol=1e-5, rtol=0)
