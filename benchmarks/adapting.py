@@ -1,4 +1,4 @@
-"""What adapting the image tower gains and costs, as the tables of docs/adapting.md."""
+"""What adapting the image tower gains and costs, as the tables of benchmarks/README.md."""
 
 import statistics
 import sys

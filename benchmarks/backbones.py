@@ -1,4 +1,4 @@
-"""Accuracy, speed and size of the backbones, as the table of docs/backbones.md."""
+"""Accuracy, speed and size of the backbones, as the table of docs/reference/backbones.md."""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Regenerate the tables of docs/labels.md from a folder of embedding files.
+"""Regenerate the tables of benchmarks/README.md from a folder of embedding files.
 
 python benchmarks/labels.py FOLDER [SECTION...] [--descriptions FOLDER]
 """

@@ -1,4 +1,4 @@
-"""Regenerate the tables of docs/none-of-these.md from a folder of embedding files.
+"""Regenerate the tables of benchmarks/README.md from a folder of embedding files.
 
 python benchmarks/none_of_these.py FOLDER [SECTION...]
 """

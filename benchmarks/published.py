@@ -16,7 +16,7 @@ from decoop.reports.estimates import Stat
 from decoop.reports.paper import published
 
 PROJECT = Path(__file__).parents[1]
-PAGES = ("README.md", "docs/results.md", "docs/softdept.md", "docs/rivals.md")
+PAGES = ("README.md", "docs/results.md", "benchmarks/README.md")
 TABLE = re.compile(r"^(<!-- table: (.+) -->\n)(?:\|.*\n)*", re.MULTILINE)
 
 IMAGE_SETS = {"caltech101": "Caltech101", "oxford_flowers": "Flowers102", "eurosat": "EuroSAT"}

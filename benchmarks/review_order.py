@@ -1,4 +1,4 @@
-"""Regenerate the table of docs/inbox.md that compares orders of labelling, from a folder of embedding files.
+"""Regenerate the table of benchmarks/README.md that compares orders of labelling, from a folder of embedding files.
 
 python benchmarks/review_order.py FOLDER
 """

@@ -1,4 +1,4 @@
-"""The measurements behind docs/rivals.md.
+"""The measurements of KgCoOp, GMoP, Tip-Adapter and GDA in docs/results.md and benchmarks/README.md.
 
 python benchmarks/rivals.py record OUTPUT          a sweep's runs, as the lines of docs/measurements/rivals.csv
 python benchmarks/rivals.py readings EMBEDDINGS    other ways to run Tip-Adapter and GDA

@@ -1,4 +1,4 @@
-"""Regenerate the tables and the picture of docs/softdept.md from a folder of embedding files.
+"""Regenerate the tables and the picture of benchmarks/README.md from a folder of embedding files.
 
 python benchmarks/softdept.py FOLDER [SECTION...]
 """

@@ -94,7 +94,7 @@ def test_mistakes_are_explained(classifier, data):
             mistake()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/own-images.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide/classifying.md"])
 def test_the_docs_examples_run(page, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("decoop.backbone.loading.names.portable", lambda _: tiny)
     for label, breed in enumerate(["Bengal", "Birman"]):

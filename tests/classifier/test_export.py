@@ -23,7 +23,8 @@ from support import PROJECT, SHORT, picture, write_photos
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.usefixtures("float32")
 
-SCRIPT = re.search(r"```python\n(.*?)```", (PROJECT / "docs/export.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+PAGE = (PROJECT / "docs/guide/export.md").read_text(encoding="utf-8")
+SCRIPT = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 PREPROCESSING = {"crop": {}, "stretch": {"resize_mode": "squash", "interpolation": "bilinear", "mean": [0.5] * 3}}
 
 

@@ -1,4 +1,4 @@
-"""The plugin in real checkouts, with the real ViT-B/32 on 200 EuroSAT test images. See docs/dassl.md."""
+"""The plugin in real checkouts, with the real ViT-B/32 on 200 EuroSAT test images. See docs/guide/dassl.md."""
 
 import json
 import os

@@ -1,7 +1,7 @@
 """KgCoOp, GMoP, Tip-Adapter and GDA.
 
 data/rivals.npz holds what their authors' code gave on the embeddings of data/reference_run.npz, with the real
-ViT-B/32. Its entry `commits` names the code, and docs/rivals.md says how it was run.
+ViT-B/32. Its entry `commits` names the code, and benchmarks/README.md says how it was run.
 """
 
 import dataclasses

@@ -191,7 +191,7 @@ class OpenWorldClassifier:
         self._fitted().model.save(Path(path))
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """One ONNX file from pixels to answers, as docs/export.md describes it."""
+        """One ONNX file from pixels to answers, as docs/guide/export.md describes it."""
         write_onnx(self._fitted(), Path(path))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A fitted model as one ONNX file, from pixels to answers. docs/export.md describes the file."""
+"""A fitted model as one ONNX file, from pixels to answers. docs/guide/export.md describes the file."""
 
 import contextlib
 import dataclasses

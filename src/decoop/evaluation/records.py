@@ -1,4 +1,4 @@
-"""The files of a run folder, and their readers. docs/runs.md describes the format."""
+"""The files of a run folder, and their readers. docs/reference/formats.md describes the format."""
 
 import io
 import json
