@@ -2,6 +2,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from decoop.backbone import precision
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.config import backbone
 from decoop.config.config import Config
@@ -162,6 +163,6 @@ def test_ship_takes_its_imagenet_recipe_there_alone():
     ],
 )
 def test_half_precision_is_the_default_on_cuda_alone(monkeypatch, device, typed, from_files, expected):
-    monkeypatch.setattr(backbone, "choose_device", lambda _: torch.device(device))
-    monkeypatch.setattr(backbone, "load_backbone", lambda name, device, dtype: dtype)
+    monkeypatch.setattr(precision, "choose_device", lambda _: torch.device(device))
+    monkeypatch.setattr(precision, "load_backbone", lambda name, device, dtype: dtype)
     assert backbone.open_backbone(Config({"TRAINER.NAME": "CoOp"} | typed, from_files), "any") == expected

@@ -1,15 +1,13 @@
 """The backbone, device and precision that a config asks for."""
 
 import numpy as np
-import torch
 
-from decoop.backbone.clip import Backbone, load_backbone
-from decoop.backbone.devices import choose_device
+from decoop.backbone.clip import Backbone
+from decoop.backbone.precision import PRECISIONS as PRECISIONS
+from decoop.backbone.precision import backbone_on
 from decoop.config.config import Config
 from decoop.errors import DecoopError
-from decoop.util.console import log
 
-PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "amp": torch.float16, "bf16": torch.bfloat16}
 PREPROCESSING = {
     "INPUT.SIZE": "size",
     "INPUT.INTERPOLATION": "interpolation",
@@ -18,14 +16,9 @@ PREPROCESSING = {
 }
 
 
-def open_backbone(cfg: Config, name: str) -> Backbone:
-    device, precision = choose_device(cfg.DEVICE if cfg.USE_CUDA else "cpu"), wanted_precision(cfg)
-    if precision == "auto":
-        precision = "fp16" if device.type == "cuda" else "fp32"
-    elif device.type == "cpu" and precision != "fp32":
-        log.info(f"{precision} applies on a GPU. This CPU runs float32.")
-        precision = "fp32"
-    clip = load_backbone(name, device, PRECISIONS[precision])
+def open_backbone(cfg: Config, name: str, cpu_default: str = "fp32") -> Backbone:
+    """Runs keep to float32 on a CPU, so that their results do not depend on its make."""
+    clip = backbone_on(name, cfg.DEVICE if cfg.USE_CUDA else "cpu", wanted_precision(cfg), cpu_default=cpu_default)
     for key, field in PREPROCESSING.items():
         if key in cfg.given and not _same(cfg.given[key], actual := clip.preprocessing[field]):
             raise DecoopError(f"{key} is {cfg.given[key]}, but {name} was trained with {actual}. Leave the key out.")
