@@ -31,7 +31,12 @@ def add_root(parser: argparse.ArgumentParser) -> None:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the fastest there is)")
-    parser.add_argument("--precision", choices=("fp32", "fp16", "bf16"), help="on a GPU (default on CUDA: fp16)")
+    parser.add_argument(
+        "--precision",
+        choices=("fp32", "fp16", "bf16", "int8"),
+        help="int8 is the fastest on a CPU, and changes a few labels (default: fp16 on CUDA; for a classifier, bf16 "
+        "on a CPU that has it; otherwise fp32)",
+    )
 
 
 def add_pairs(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +66,7 @@ def add_labelled_images(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junk", type=Path, metavar="FOLDER", help="images that are of none of the classes")
 
 
-def labelled_images(args: argparse.Namespace, known: Collection[str] = ()) -> Sources:
+def labelled_images(args: argparse.Namespace, known: Collection[str] = (), new: Collection[Label] = ()) -> Sources:
     junk = list(find_images(args.junk)) if args.junk and args.junk.is_dir() else []
     if args.junk and not junk:
         raise DecoopError(f"{args.junk} is not a folder that holds images.")

@@ -1,10 +1,13 @@
 """Reading text, writing that a kill or a full disk cannot leave half done, and content digests."""
 
 import codecs
+import contextlib
 import io
 import json
 import os
+import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +44,22 @@ def check_writable(path: Path, *endings: str) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Readers see the old file or the whole new one, never a part. A file that is replaced keeps its permissions."""
+    _make_folder(path.parent)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        with contextlib.suppress(OSError):  # there is no earlier file, or the disk has no permissions
+            shutil.copymode(path, scratch)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden name beside `path` to write to. That file takes the place of `path` if the block succeeds."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with scratch.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield scratch
         scratch.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -56,8 +67,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         scratch.unlink(missing_ok=True)
 
 
+def _make_folder(folder: Path) -> None:
+    """The cache tells of private images, so its parts are closed to others. DECOOP_CACHE itself may be any folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (cache := cache_root()) in folder.parents:
+        with contextlib.suppress(OSError):  # another user owns it
+            (cache / folder.relative_to(cache).parts[0]).chmod(0o700)
+
+
 def remove_leftovers(folder: Path) -> None:
-    """What a kill in the middle of `write_atomically` has left."""
+    """What a kill in the middle of `replacing` has left."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}.part"):
         path.unlink()
 
