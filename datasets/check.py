@@ -1,54 +1,41 @@
 """Finding every fault of a dataset at once."""
 
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-
 from decoop.datasets.base import Dataset
 from decoop.datasets.benchmark import Benchmark
 from decoop.datasets.embeddings import OpenWorldEmbeddings
-from decoop.datasets.folder import copies_between
 from decoop.datasets.imagenet_variants import ImageNetVariant
-from decoop.errors import DecoopError
-from decoop.inputs.images import read_image
 from decoop.inputs.names import listing
-from decoop.util.console import log, progress
-
-IMAGES_PER_ROUND = 1024
+from decoop.inputs.screening import copies_of, unreadable
+from decoop.util.console import log
 
 
 def find_faults(dataset: Dataset) -> list[str]:
+    """For a dataset that was opened with all its training images. What it has `left_out` is no fault."""
     splits = dataset.splits
-    in_both = {path for path, _ in splits.train} & {path for path, _ in splits.test}
-    faults = [f"{splits.images / path}: in both the train and the test split" for path in sorted(in_both)]
-    tested = {label for _, label in splits.test}
-    faults += [f"class {name!r}: no test image" for label, name in enumerate(splits.classnames) if label not in tested]
+    tested = {item.label for item in dataset.test}
+    faults = [f"class {name!r}: no test image" for label, name in enumerate(splits.classnames) if label not in tested]
     if isinstance(dataset, OpenWorldEmbeddings):
         return faults + _embedding_faults(dataset)
-    copies = [f"{test}: a copy of {train}" for train, test in copies_between(splits) if train != test]
+    train, test, val = (dataset.items(rows) for rows in (splits.train, splits.test, splits.val))
+    if not isinstance(dataset, ImageNetVariant):
+        expected = range(len(splits.classnames)) if splits.base is None else splits.base
+        untrained = sorted(set(expected).difference(item.label for item in train))
+        faults += [f"class {splits.classnames[label]!r}: no training image" for label in untrained]
+    if dataset.is_users_own:
+        return faults
+    train_paths, test_paths = ([item.impath for item in split] for split in (train, test))
+    in_both = set(train_paths) & set(test_paths)
+    faults += [f"{path}: in both the train and the test split" for path in sorted(in_both)]
+    only_tested = [path for path in test_paths if path not in in_both]
+    copies = [f"{only_tested[row]}: {why}" for row, why in copies_of(train_paths, only_tested, "training").items()]
     if not isinstance(dataset, Benchmark):
         faults += copies
     elif copies:  # a published split has to stay as it is, or results could not be compared
         log.warning(f"{len(copies)} test image(s) have the content of a training image: {listing(copies)}.")
-    trained = {label for _, label in splits.train}
-    expected = range(len(splits.classnames)) if splits.base is None else splits.base
-    if not isinstance(dataset, ImageNetVariant):
-        faults += [
-            f"class {splits.classnames[label]!r}: no training image" for label in expected if label not in trained
-        ]
-
-    def fault_of(path: str) -> str | None:
-        try:
-            read_image(splits.images / path, as_displayed=dataset.as_displayed)
-        except DecoopError as error:
-            return f"{splits.images / path}: {error}"
-        return None
-
-    paths = dict.fromkeys(path for split in (splits.train, splits.val, splits.test) for path, _ in split)
-    remaining = iter(progress("Checking images", paths, unit="image"))
-    with ThreadPoolExecutor() as pool:
-        while batch := list(islice(remaining, IMAGES_PER_ROUND)):
-            faults += filter(None, pool.map(fault_of, batch))
-    return faults
+    paths = list(dict.fromkeys(item.impath for item in (*train, *val, *test)))
+    return faults + [
+        f"{paths[row]}: {why}" for row, why in unreadable(paths, as_displayed=dataset.as_displayed).items()
+    ]
 
 
 def _embedding_faults(dataset: OpenWorldEmbeddings) -> list[str]:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from decoop.datasets.base import Dataset, Datum, Row, Splits
+from decoop.datasets.base import Dataset, Row, Splits
 from decoop.datasets.sampling import by_class
-from decoop.errors import DecoopError, UnreadableImages
+from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.labelled import Labelled, read_labelled
 from decoop.inputs.names import listing, name_key
@@ -34,21 +34,16 @@ class OpenWorldFolder(Dataset):
         test, base = read_labelled(held_out[0], known=train.labels), sorted(set(train.labels))
         names = base + sorted(set(test.labels) - set(base))
         own = range(len(base)) if len(base) < len(names) else None
-        splits = Splits(self.root, names, self._rows(train, names), self._rows(test, names), base=own)
-        if copies := [f"{test} = {train}" for train, test in copies_between(splits)]:
-            raise DecoopError(
-                f"{len(copies)} test image(s) are copies of training images: {listing(copies)}. Keep each in one split."
-            )
-        return splits
+        return Splits(self.root, names, self._rows(train, names), self._rows(test, names), base=own)
 
-    def whole_val(self) -> list[Datum]:
+    def val_rows(self) -> list[Row]:
         """val/ is read only when it is asked for. Without test/ beside it, it is the test set."""
         if not all((self.root / name).is_dir() for name in ("train", "val", "test")):
             return []
         val = read_labelled(self.root / "val", known=self.classnames)
         if unknown := sorted(set(val.labels).difference(self.classnames)):
             raise DecoopError(f"{self.root / 'val'} has classes that are not in train or test: {listing(unknown)}.")
-        return self.items(self._rows(val, self.classnames))
+        return self._rows(val, self.classnames)
 
     @property
     def title(self) -> str:
@@ -63,24 +58,16 @@ class OpenWorldFolder(Dataset):
         return [(path, labels[name_key(label)]) for path, label in zip(paths, images.labels, strict=True)]
 
 
-def copies_between(splits: Splits) -> list[tuple[str, str]]:
-    """The paths of a training and a test image, for each test image that has a training image's content."""
-    train, test = ([f"{splits.images}/{path}" for path, _ in rows] for rows in (splits.train, splits.test))
-    originals = dict(zip(content_keys(train), train, strict=True))
-    return [(originals[key], path) for key, path in zip(content_keys(test), test, strict=True) if key in originals]
-
-
 def _divided(rows: list[Row], home: Path) -> tuple[list[Row], list[Row]]:
     """In the order of the files' contents, so that renaming moves no image and copies count once."""
-    unique: dict[bytes, Row] = {}
-    problems = {}
+    unique: dict[tuple[bytes, int], Row] = {}
+    missing = []  # they stand among the test images, which are all checked
     for row, key in zip(rows, content_keys([home / path for path, _ in rows]), strict=True):
-        if isinstance(key, DecoopError):
-            problems[str(home / row[0])] = str(key)
+        if isinstance(key, bytes):
+            unique.setdefault((key, row[1]), row)
         else:
-            unique.setdefault(key, row)
-    if problems:
-        raise UnreadableImages(problems)
+            missing.append(row)
     ordered = [unique[key] for key in sorted(unique)]
     tested = {i for group in by_class(label for _, label in ordered).values() for i in group[1::TEST_EVERY]}
-    return [row for i, row in enumerate(ordered) if i not in tested], [ordered[i] for i in sorted(tested)]
+    train = [row for i, row in enumerate(ordered) if i not in tested]
+    return train, [ordered[i] for i in sorted(tested)] + missing

@@ -46,7 +46,7 @@ def test_no_escape_reaches_the_terminal(fit, decoop, tiny, photos, monkeypatch):
     )
     runs += [decoop("report", "run", "--table", "classes"), decoop("evaluate", "model", "photos")]
     (photos / name / "cut.png").write_text("damaged")
-    runs += [decoop("check", "photos", status=1), fit(fails="cannot be read")]
+    runs.append(decoop("check", "photos", status=0, fails="Left out"))
     monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
     runs += [decoop("predict", "model", "photos", "--format", form, status=1) for form in ("table", "csv", "json")]
     assert not set("\x1b\x07\x9b") & set("".join(run.out + run.err for run in runs) + Path("run/log.txt").read_text())

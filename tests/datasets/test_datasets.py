@@ -172,14 +172,6 @@ def test_the_demo_draws_ten_kinds_the_same_way_each_time(monkeypatch, tmp_path):
     assert demo.draw(3, 1) == (dataset.root / "heat map/01.png").read_bytes()
 
 
-def test_a_test_folder_that_copies_the_training_folder(decoop, tmp_path):
-    write_photos(tmp_path / "birds/train")
-    write_photos(tmp_path / "birds/test", numbers=[10])
-    write_picture(tmp_path / "birds/test/red_fox/renamed.png", 0, 3)
-    error = decoop("check", "folder", "--root", "birds", fails="1 test image(s) are copies of training images").err
-    assert "test/red_fox/renamed.png = " in error and "train/red_fox/3.png" in error
-
-
 def test_check_names_a_benchmarks_copies_and_leaves_its_split(decoop, root):
     write_picture(root / "eurosat/2750/c0/10.jpg", 0, 0)
     decoop("check", "eurosat", "--root", root, status=0, fails="c0/10.jpg: a copy of")
@@ -218,8 +210,6 @@ def test_an_empty_training_folder_is_named(decoop, tmp_path):
 def test_files_that_are_passed_over_are_counted(decoop, photos):
     (photos / "red_fox/scan.czi").write_text("a format that nothing here knows")
     decoop("check", "folder", "--root", photos, status=0, fails="Passed over 1 file(s) that are not images: .czi (1)")
-    (photos / "red_fox/layers.psd").write_text("a picture that cannot be read")
-    assert "layers.psd: damaged, or not one of" in decoop("check", "folder", "--root", photos, status=1).out
 
 
 def test_embed_writes_only_what_train_takes(decoop, root, tiny, tmp_path):

@@ -40,7 +40,6 @@ def test_the_extra_level_that_unzipping_leaves(tmp_path):
         (["train/cat/a.png", "test/cat/b.png"], "holds splits"),
         (["red fox/a.png", "Red_Fox/b.png"], "differ only in case or spacing"),
         (["ox/a.png", "\uff4f\uff58/b.png"], "differ only in case or spacing"),
-        (["cat/a.png", "dog/copy.png"], r"two classes: .*a.png \(cat\) = .*copy.png \(dog\)"),
         (["caf\udce9/a.png"], r"'caf\\udce9' is not UTF-8 text"),
     ],
 )

@@ -46,7 +46,6 @@ def read_labelled(path: Path, known: Collection[str] = ()) -> Labelled:
     check_class_count(len(respelled))
     refuse_near_twins(respelled.values())
     labels = [respelled[label] for label in found.labels]
-    refuse_two_labels(found.paths, labels)
     return Labelled(found.paths, labels, found.empty)
 
 
