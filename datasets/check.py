@@ -33,9 +33,8 @@ def find_faults(dataset: Dataset) -> list[str]:
     elif copies:  # a published split has to stay as it is, or results could not be compared
         log.warning(f"{len(copies)} test image(s) have the content of a training image: {listing(copies)}.")
     paths = list(dict.fromkeys(item.impath for item in (*train, *val, *test)))
-    return faults + [
-        f"{paths[row]}: {why}" for row, why in unreadable(paths, as_displayed=dataset.as_displayed).items()
-    ]
+    reasons = unreadable(paths, as_displayed=dataset.as_displayed)
+    return faults + [f"{paths[row]}: {why}" for row, why in reasons.items()]
 
 
 def _embedding_faults(dataset: OpenWorldEmbeddings) -> list[str]:

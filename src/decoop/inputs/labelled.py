@@ -9,7 +9,8 @@ from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.folders import entries, find_images, is_image, report_others
 from decoop.inputs.images import ImageSource, describe
-from decoop.inputs.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins, tidy
+from decoop.inputs.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins
+from decoop.inputs.sorted_folder import folder_label
 from decoop.inputs.tables import read_label_table
 from decoop.util.console import log
 
@@ -35,7 +36,7 @@ def read_labelled(path: Path, known: Collection[str] = ()) -> Labelled:
     """A label that reads like one of the `known` names takes that name's spelling."""
     spellings = {name_key(name): name for name in known}
     if path.is_dir():
-        found = _read_folder(path, spellings.keys())
+        found = read_folder(path, spellings.keys())
     elif path.exists():
         found = Labelled(*read_label_table(path))
     else:
@@ -61,7 +62,7 @@ def refuse_two_labels(images: Sequence[ImageSource], labels: Sequence[object]) -
         raise DecoopError(f"The same file is in two classes: {listing(clashes)}. Keep each in one.")
 
 
-def _read_folder(root: Path, known: Collection[str]) -> Labelled:
+def read_folder(root: Path, known: Collection[str]) -> Labelled:
     folders, loose = _contents(root)
     if loose:
         raise DecoopError(
@@ -71,7 +72,7 @@ def _read_folder(root: Path, known: Collection[str]) -> Labelled:
     if len(folders) == 1 and name_key(folders[0].name) not in known:
         inner, images = _contents(folders[0])
         if len(inner) > 1 and not images:  # the extra level that unzipping leaves
-            return _read_folder(folders[0], known)
+            return read_folder(folders[0], known)
     if len(folders) > 1 and {folder.name.lower() for folder in folders} <= SPLIT_NAMES:
         names = listing([folder.name for folder in folders])
         raise DecoopError(f"{root} holds splits ({names}), not classes. Give one of those folders.")
@@ -83,9 +84,9 @@ def _read_folder(root: Path, known: Collection[str]) -> Labelled:
             continue
         images = list(find_images(folder, seen={root.resolve()}, others=others))
         found.paths.extend(images)
-        found.labels.extend([tidy(folder.name)] * len(images))
+        found.labels.extend([folder_label(folder)] * len(images))
         if not images:
-            found.empty.append(tidy(folder.name))
+            found.empty.append(folder_label(folder))
     report_others(others)
     return found
 
