@@ -11,7 +11,7 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.config.backbone import PRECISIONS
+from decoop.backbone.precision import PRECISIONS
 from decoop.methods.softdept.method import SoftDePt
 from decoop.methods.zeroshot import ZeroShot
 from decoop.training.adaptation import Adaptation, adapt

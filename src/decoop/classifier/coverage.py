@@ -25,6 +25,10 @@ class Answers(NamedTuple):
         scores = np.ones(len(outcomes.labels)) if outcomes.listed_score is None else outcomes.listed_score
         return cls(outcomes.labels, outcomes.predicted, outcomes.probability, scores >= LISTED)
 
+    def labelled_right(self) -> float:
+        """The percent of the images to which `decoop predict` gives their own label, and not another or none."""
+        return 100 * float((self.is_listed & (self.predicted == self.truth)).mean())
+
     def with_junk(self, predicted: Sequence[int], probability: np.ndarray, listed_score: np.ndarray) -> "Answers":
         junk = (np.full(len(predicted), JUNK), np.array(predicted), probability, listed_score >= LISTED)
         return Answers(*(np.append(*pair) for pair in zip(self, junk, strict=True)))

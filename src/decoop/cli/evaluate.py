@@ -40,7 +40,9 @@ def run(args: argparse.Namespace) -> None:
         _print(unlisted_metrics(None, junk_scores), [], [], args.format)
         return
     outcomes = classifier.evaluate(images.paths, images.labels)
-    metrics = compute_metrics(outcomes) | unlisted_metrics(outcomes.listed_score, junk_scores)
+    answers = Answers.of(outcomes)
+    metrics = {"labelled_right": answers.labelled_right()} | compute_metrics(outcomes)
+    metrics |= unlisted_metrics(outcomes.listed_score, junk_scores)
     rows = [
         {
             "class": labels[label],
@@ -51,7 +53,6 @@ def run(args: argparse.Namespace) -> None:
         for label, own in enumerate(class_metrics(outcomes, len(labels)))
         if own["images"]
     ]
-    answers = Answers.of(outcomes)
     if junk is not None and junk_scores is not None:
         best = [labels.index(str(label)) for label in classifier.predict(junk)]
         answers = answers.with_junk(best, classifier.predict_proba(junk).max(axis=1), junk_scores)

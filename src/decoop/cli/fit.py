@@ -33,9 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    described, sources = options.descriptions(args), options.labelled_images(args)
+    described = options.descriptions(args)
+    listed = [*options.new_names(args), *described]
+    sources = options.labelled_images(args, new=listed)
     images = sources.labelled
-    new = unknown_among([*options.new_names(args), *described], set(images.labels))
+    new = unknown_among(listed, set(images.labels))
     if not images.paths and not new:
         raise DecoopError("Give a folder of labelled images, or the names of classes after --new, or both.")
     images.refuse_empty_classes(allowed=list(map(str, new)))
