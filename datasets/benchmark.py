@@ -15,7 +15,7 @@ DRIVE = "https://drive.google.com/uc?id="
 class Archive:
     url: str
     filename: str
-    md5: str | None = None
+    checksum: str | None = None  # MD5 or SHA-256, whichever is published
     inner: str | None = None  # the name of an archive inside it that holds the images
 
 

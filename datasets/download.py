@@ -42,7 +42,7 @@ def download(dataset: type[Benchmark], root: Path) -> None:
 
 
 def _fetch_index(dataset: type[Benchmark], url: str, scratch: Path) -> Path:
-    path = fetch(url, scratch / dataset.index, md5=None)
+    path = fetch(url, scratch / dataset.index, checksum=None)
     try:
         # No sum is published, and Drive answers a spent quota with a web page.
         if path.suffix == ".json":
@@ -56,7 +56,7 @@ def _fetch_index(dataset: type[Benchmark], url: str, scratch: Path) -> Path:
 
 
 def _fetch_images(dataset: type[Benchmark], archive: Archive, root: Path, scratch: Path) -> None:
-    path, unpacked = fetch(archive.url, scratch / archive.filename, archive.md5), scratch / "unpacked"
+    path, unpacked = fetch(archive.url, scratch / archive.filename, archive.checksum), scratch / "unpacked"
     shutil.rmtree(unpacked, ignore_errors=True)
     log.info(f"Unpacking {path.name}")
     try:
@@ -64,7 +64,7 @@ def _fetch_images(dataset: type[Benchmark], archive: Archive, root: Path, scratc
         if archive.inner:
             unpack(_find(unpacked, archive.inner), unpacked)
     except DAMAGE:
-        if not archive.md5:  # set aside, so that the next attempt fetches it again
+        if not archive.checksum:  # set aside, so that the next attempt fetches it again
             path.replace(path.with_name(f"{path.name}.damaged"))
         raise
     parts = {target: _find(unpacked, target.name) for target in dataset.missing(root) if _comes_packed(dataset, target)}

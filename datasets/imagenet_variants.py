@@ -18,8 +18,10 @@ class OpenWorldImageNetV2(ImageNetVariant):
     name, folder, test_images = "imagenetv2", "imagenetv2", 10_000
     image_folders = ("imagenetv2-matched-frequency-format-val",)
     archive = Archive(
-        "https://huggingface.co/datasets/vaishaal/ImageNetV2/resolve/main/imagenetv2-matched-frequency.tar.gz",
+        "https://huggingface.co/datasets/vaishaal/ImageNetV2/resolve/d626240be2538720e83103a0e1178d24aca8b12c/"
         "imagenetv2-matched-frequency.tar.gz",
+        "imagenetv2-matched-frequency.tar.gz",
+        "f0c37fdf925916b19ea1323cd9a2208cdb6959ba2c32eef2a7fc393835c9ca7c",
     )
     parse = staticmethod(partial(read_imagenet_variant, numbered=True))
 

@@ -22,11 +22,12 @@ from decoop.util.extras import require
 TIMEOUT_SECONDS = 60  # without a byte from the server
 RETRY_PAUSES = (2, 10, 30)  # seconds before each further attempt
 CHUNK_BYTES = 1 << 20
+ALGORITHMS = {32: "md5", 64: "sha256"}  # by the length of a checksum
 # What reading an archive raises when the fault is in its bytes.
 DAMAGE = (tarfile.ReadError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
-def fetch(url: str, path: Path, md5: str | None) -> Path:
+def fetch(url: str, path: Path, checksum: str | None) -> Path:
     """`path` appears only when it is whole. What an earlier attempt received is not fetched again."""
     if path.exists():
         return path
@@ -34,9 +35,9 @@ def fetch(url: str, path: Path, md5: str | None) -> Path:
     partial = path.with_name(f"{path.name}.part")
     partial.parent.mkdir(exist_ok=True)
     (_from_drive if url.startswith(benchmark.DRIVE) else _with_retries)(url, partial)
-    if md5 and (actual := _md5(partial)) != md5:
+    if checksum and (actual := _checksum(partial, ALGORITHMS[len(checksum)])) != checksum:
         partial.unlink()
-        raise DecoopError(f"The download has the MD5 sum {actual}, and should have {md5}.")
+        raise DecoopError(f"The download has the checksum {actual}, and should have {checksum}.")
     return partial.rename(path)
 
 
@@ -46,7 +47,7 @@ def unpack(archive: Path, folder: Path) -> None:
         with zipfile.ZipFile(archive) as zipped:
             zipped.extractall(folder)
         return
-    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+    with tarfile.open(archive) as tar:  # by content: ImageNetV2's .tar.gz is not compressed
         for member in tar:
             target = (folder / member.name).resolve()
             if not target.is_relative_to(folder.resolve()):
@@ -55,7 +56,7 @@ def unpack(archive: Path, folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:
                     shutil.copyfileobj(content, file)
-        while stream.read(CHUNK_BYTES):  # gzip compares its checksum at the end
+        while tar.fileobj.read(CHUNK_BYTES):  # gzip compares its checksum at the end
             pass
 
 
@@ -97,6 +98,6 @@ def _append_the_rest(url: str, partial: Path) -> None:
             raise ConnectionError(f"the connection closed {response.length:,} bytes early")
 
 
-def _md5(path: Path) -> str:
+def _checksum(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()

@@ -6,12 +6,17 @@ import torch
 from decoop.backbone import devices
 from decoop.backbone.devices import choose_device, describe_device
 from decoop.errors import DecoopError
+from decoop.training.detectors import DetectorLogits
 from decoop.util.console import Console, logging_to
+
+DEFAULT_WHEEL = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"  # of torch 2.14
 
 
 @pytest.fixture
 def gpus(monkeypatch):
-    def pretend(count):
+    def pretend(count, card=(9, 0), built=DEFAULT_WHEEL):
+        monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "NVIDIA H100")
@@ -59,3 +64,39 @@ def test_a_card_that_torch_cannot_use_is_mentioned_once(gpus, monkeypatch, tmp_p
     assert warnings().count(reason) == 1
     with pytest.raises(DecoopError, match=reason):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("card", "built"),
+    [
+        ((8, 9), DEFAULT_WHEEL),
+        ((12, 1), DEFAULT_WHEEL),
+        ((6, 1), "sm_50 sm_60 sm_70"),
+        ((9, 0), "sm_90a"),
+        ((12, 0), "sm_90 compute_90"),
+        ((9, 4), "gfx90a gfx942"),
+    ],
+)
+def test_a_card_that_torch_has_kernels_for(gpus, card, built):
+    gpus(1, card, built)
+    assert choose_device().type == choose_device("cuda").type == "cuda"
+
+
+@pytest.mark.parametrize(
+    ("card", "built"), [((7, 0), DEFAULT_WHEEL), ((6, 1), DEFAULT_WHEEL), ((12, 0), "sm_80 sm_90")]
+)
+def test_a_card_that_torch_has_no_kernels_for(gpus, capsys, card, built):
+    gpus(1, card, built)
+    with logging_to(Console("stderr", logging.WARNING)):
+        assert choose_device().type == "cpu"
+    assert "has no kernels for the NVIDIA" in capsys.readouterr().err
+    with pytest.raises(DecoopError, match=f"compute capability {card[0]}.{card[1]}"):
+        choose_device("cuda")
+
+
+def test_the_detectors_need_no_kernel_that_apples_gpu_lacks(tiny_clip):
+    contexts = torch.zeros(2, 4, 32, device=tiny_clip.device, requires_grad=True)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        DetectorLogits(tiny_clip, list("abcd"), contexts)(contexts.new_ones(3, 32)).sum().backward()
+    used = {event.name for event in profile.events()}
+    assert "aten::scatter" in used and not used & {"aten::index_copy", "aten::index_copy_"}

@@ -148,6 +148,16 @@ def test_the_fingerprint_follows_a_file_that_is_replaced(file, other_tiny):
     assert load(f"ViT-B/32:{file}").fingerprint == load(other_tiny).fingerprint != before
 
 
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda kept: kept[:9], lambda kept: b"\xff" + kept, lambda kept: kept[1:]]
+)
+def test_a_damaged_fingerprint_in_the_cache_is_computed_again(file, damage):
+    before = load(f"ViT-B/32:{file}").fingerprint
+    (memo,) = Path("cache/fingerprints").iterdir()
+    memo.write_bytes(damage(memo.read_bytes()))
+    assert load(f"ViT-B/32:{file}").fingerprint == before
+
+
 def test_images_need_no_tokenizer(tiny, monkeypatch):
     monkeypatch.setattr(clip_module, "load_tokenizer", None)
     clip = load(tiny)

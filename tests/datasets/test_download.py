@@ -15,6 +15,7 @@ import pytest
 
 from decoop.datasets import benchmark, dataset_class, download, transfer
 from decoop.datasets.benchmarks import BENCHMARKS
+from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.errors import DecoopError
 from support import write_benchmark, write_picture
 
@@ -54,7 +55,7 @@ class Mirror:
         self.url = f"http://127.0.0.1:{self.server.server_port}/"
         # Nothing here may reach a real host.
         monkeypatch.setattr(benchmark, "DRIVE", self.url + "drive/")
-        for dataset in BENCHMARKS:
+        for dataset in BENCHMARKS + IMAGENET_VARIANTS:
             if dataset.index_url:
                 monkeypatch.setattr(dataset, "index_url", f"{self.url}drive/{dataset.index}")
             if dataset.archive:
@@ -62,15 +63,16 @@ class Mirror:
                     dataset, "archive", dataclasses.replace(dataset.archive, url=self.url + dataset.archive.filename)
                 )
 
-    def publish(self, name, content):
+    def publish(self, name, content, form="gztar"):
         """Packs the folder `content` as that dataset's archive."""
         dataset = dataset_class(name)
         path = self.folder / dataset.archive.filename
-        Path(
-            shutil.make_archive(content.parent / "packed", "zip" if path.suffix == ".zip" else "gztar", content)
-        ).rename(path)
-        md5 = dataset.archive.md5 and hashlib.md5(path.read_bytes()).hexdigest()
-        self.patch.setattr(dataset, "archive", dataclasses.replace(dataset.archive, md5=md5))
+        Path(shutil.make_archive(content.parent / "packed", "zip" if path.suffix == ".zip" else form, content)).rename(
+            path
+        )
+        if checksum := dataset.archive.checksum:
+            checksum = (hashlib.md5 if len(checksum) == 32 else hashlib.sha256)(path.read_bytes()).hexdigest()
+        self.patch.setattr(dataset, "archive", dataclasses.replace(dataset.archive, checksum=checksum))
         return path
 
     def publish_split_benchmark(self, name, images, tmp_path):
@@ -108,6 +110,19 @@ def test_download_once(decoop, mirror, tmp_path, name, images):
     decoop("download", name)
     assert mirror.fetched == []
     assert not list(tmp_path.glob("data/*/.download/"))
+
+
+@pytest.mark.parametrize(("name", "folder"), [("imagenet_a", "n01"), ("imagenet_r", "n01"), ("imagenetv2", "0")])
+def test_imagenets_variants_are_plain_tars_with_checksums(decoop, mirror, tmp_path, name, folder):
+    write_picture(tmp_path / "content" / dataset_class(name).image_folders[0] / folder / "a.jpg", 0, 0)
+    (tmp_path / "served/drive/classnames.txt").write_text("n01 tench\n")
+    archive = mirror.publish(name, tmp_path / "content", "tar")
+    whole = archive.read_bytes()
+    archive.write_bytes(whole + bytes(512))
+    decoop("download", name, fails="has the checksum")
+    archive.write_bytes(whole)
+    decoop("download", name)
+    assert "1 test images, no fault" in decoop("check", name).out
 
 
 def test_aircraft_brings_its_own_lists(decoop, mirror, tmp_path):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from submitit.core.job_environment import SignalHandler
 
+from decoop.backbone import clip
 from decoop.runs.sweep import jobs as sweep_module
 from decoop.runs.sweep import slurm
 
@@ -95,6 +96,19 @@ def test_wrappers_wait_for_their_model_whatever_the_users_own_dependency(sweep, 
     assert waits == ["afterok:7", "afterany:101", "afterany:102", "afterany:103"]
     sweep(trainers=["OPT", "DePt", "CoOp"], keys=keys)
     assert len(list(Path("scripts").iterdir())) == 4  # nothing is submitted again
+
+
+def test_a_first_sweep_fetches_weights_and_tokenizer_before_it_submits(sweep, cluster, monkeypatch):
+    def with_network(name):
+        fetch = getattr(clip, name)
+        monkeypatch.setattr(clip, name, lambda source: fetched.append((name, cluster.queue())) or fetch(source))
+
+    fetched = []
+    with_network("find_weights")
+    with_network("load_tokenizer")
+    clip._load.cache_clear()
+    sweep()
+    assert fetched[:2] == [("find_weights", []), ("load_tokenizer", [])]
 
 
 def test_flags_and_options_reach_sbatch(sweep, cluster):

@@ -13,6 +13,7 @@ import pytest
 
 from decoop.datasets import base
 from decoop.errors import DecoopError
+from decoop.runs.curves import Curves
 from decoop.util import extras
 from support import PROJECT
 
@@ -50,6 +51,18 @@ def test_an_extra_that_is_too_old_is_named(monkeypatch):
     extras.require("gdown", "download", "Downloading")
     monkeypatch.setattr(metadata, "version", lambda _: "4.7.1")
     with pytest.raises(DecoopError, match=r'Downloading needs gdown>=6.3.*pip install -e "\.\[download\]"'):
+        extras.require("gdown", "download", "Downloading")
+
+
+def test_a_folder_is_not_taken_for_a_package(monkeypatch, tmp_path):
+    for name in ("tensorboard", "gdown"):
+        (tmp_path / name).mkdir()
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    assert Curves(tmp_path).is_on
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setattr(metadata, "requires", lambda _: [])
+    assert not Curves(tmp_path).is_on
+    with pytest.raises(DecoopError, match="needs gdown, which is in the extra"):
         extras.require("gdown", "download", "Downloading")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def choose_device(wanted: str = "") -> torch.device:
         raise DecoopError(f"The device {wanted} is not available: {_why_no_cuda()}.")
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
         raise DecoopError(f"The device {wanted} is not available: torch sees {count} GPU(s), numbered from 0.")
+    if device.type == "cuda" and (reason := _why_no_kernels(device)):
+        raise DecoopError(f"The device {wanted} is not available: {reason}.")
     return device
 
 
@@ -38,17 +41,38 @@ def describe_device(device: torch.device) -> str:
 
 
 def _fastest() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")  # the last is Slurm's
-    if not is_hidden and any(DEVICE_FILES.glob("nvidia[0-9]*")):
-        _warn_of_unused_card()
+    if torch.cuda.is_available():
+        if not (reason := _why_no_kernels(torch.device("cuda"))):
+            return torch.device("cuda")
+        _warn_of_unused_card(reason)
+    elif not is_hidden and any(DEVICE_FILES.glob("nvidia[0-9]*")):
+        _warn_of_unused_card(_why_no_cuda())
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
 @functools.cache
-def _warn_of_unused_card() -> None:
-    log.warning(f"This machine has an NVIDIA card that torch cannot use, so the CPU does the work: {_why_no_cuda()}.")
+def _warn_of_unused_card(reason: str) -> None:
+    log.warning(f"This machine has an NVIDIA card that torch cannot use, so the CPU does the work: {reason}.")
+
+
+def _why_no_kernels(device: torch.device) -> str | None:
+    """torch calls a card available even if it has no code for it, as its default wheel has none for a V100."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # as for AMD's cards
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        card = torch.cuda.get_device_capability(device)
+    # Machine code (sm) serves the later cards of its own generation, and PTX (compute) all later cards.
+    if any(
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in built
+    ):
+        return None
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}, of compute capability "
+        f"{card[0]}.{card[1]}. Install a build that has, from pytorch.org/get-started"
+    )
 
 
 def _why_no_cuda() -> str:

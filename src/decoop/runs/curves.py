@@ -1,16 +1,17 @@
 """Curves for TensorBoard, in the folder where Dassl writes its own. Without that package, nothing is written."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from decoop.util.extras import is_installed
+
 
 class Curves:
     def __init__(self, run_folder: Path) -> None:
-        self.folder, self.is_on = run_folder / "tensorboard", find_spec("tensorboard") is not None
+        self.folder, self.is_on = run_folder / "tensorboard", is_installed("tensorboard")
         self.waiting: list[tuple[str, Tensor | float, int]] = []
         self.writer: Any = None
 

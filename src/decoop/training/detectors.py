@@ -40,7 +40,8 @@ class DetectorLogits:
         """[batch, dim] -> [K, batch, base]."""
         known = self.scale * features @ self.prompts(self.contexts).T
         logits = known.new_full((len(features), math.prod(self.shape)), UNKNOWN_LOGIT)
-        return logits.index_copy(1, self.places, known).unflatten(1, self.shape).transpose(0, 1)
+        # `index_copy` would do, but has no kernel for Apple's GPU in torch 2.6.
+        return logits.scatter(1, self.places.expand_as(known), known).unflatten(1, self.shape).transpose(0, 1)
 
 
 def detector_scores(logits: Tensor, known: Tensor) -> Tensor:

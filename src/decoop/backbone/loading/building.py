@@ -48,12 +48,14 @@ def remembered_fingerprint(model: nn.Module, file: Path) -> str:
     """The fingerprint of a model just loaded from `file`, computed once for as long as the file stays unchanged."""
     stat = file.stat()
     version = [str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    memo = cache_root() / "fingerprints" / digest([version, list(model.state_dict()), _has_quick_gelu(model)])
-    with contextlib.suppress(OSError):
-        return memo.read_text()
+    memo = cache_root() / "fingerprints" / digest([version, _has_quick_gelu(model), list(model.state_dict())])
+    with contextlib.suppress(OSError, ValueError):
+        value, checksum = memo.read_text().split()
+        if checksum == digest(value):
+            return value
     value = fingerprint(model)
     with contextlib.suppress(OSError):
-        write_atomically(memo, value.encode())
+        write_atomically(memo, f"{value} {digest(value)}".encode())
     return value
 
 

@@ -58,13 +58,29 @@ def minutes(limit: str) -> int:
 
 
 def run_on_slurm(jobs: Sequence[Job], logs: Path, options: Options) -> list[Outcome]:
-    # This also fetches the weights, which compute nodes often cannot.
     outcomes = [run_job(job, only_look=True) for job in jobs]
     pending = [job for job, outcome in zip(jobs, outcomes, strict=True) if outcome.failure]
+    _fetch_backbones(pending)
     submitted = [task for own in by_dataset(pending) for task in _submit(own, logs, options)]
     _wait_for(submitted)
     tasks = iter(submitted)
     return [_outcome_of(next(tasks), outcome) if outcome.failure else outcome for outcome in outcomes]
+
+
+def _fetch_backbones(jobs: Sequence[Job]) -> None:
+    """Their weights and tokenizers, here on the login node, since compute nodes often have no network."""
+    import torch  # --help can do without it
+
+    from decoop.backbone.clip import load_backbone
+    from decoop.runs.experiment import Experiment
+    from decoop.runs.host import Host
+
+    configs = {(job.dataset, (cfg := job.config()).given.get("MODEL.BACKBONE.NAME")): cfg for job in jobs}
+    for cfg in configs.values():
+        try:
+            load_backbone(Experiment(cfg, Host()).backbone_name, torch.device("cpu")).tokenizer  # noqa: B018
+        except (DecoopError, OSError) as error:  # the nodes may have what this machine lacks
+            log.warning(f"The backbone was not fetched ahead of the jobs: {error}")
 
 
 def _submit(jobs: list[Job], logs: Path, options: Options) -> list[Any]:
