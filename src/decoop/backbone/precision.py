@@ -4,6 +4,7 @@ import torch
 
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.devices import choose_device
+from decoop.backbone.towers.int8 import cpu_has_int8
 from decoop.backbone.towers.linear import can_pack
 from decoop.errors import DecoopError
 from decoop.util.console import log
@@ -45,4 +46,6 @@ def cpu_has_bf16() -> bool:
 def _is_fast(dtype: torch.dtype, device: torch.device) -> bool:
     if device.type != "cpu":
         return dtype.is_floating_point
+    if dtype == torch.int8:
+        return cpu_has_int8()
     return dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bf16())

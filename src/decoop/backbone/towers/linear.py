@@ -1,31 +1,21 @@
 """A frozen linear layer, in the fastest form that its device has."""
 
-import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-GELU_SLOPE, GELU_BEND = math.sqrt(8 / math.pi), 0.044715
-
-
-def _gelu_tanh(x: Tensor) -> Tensor:
-    """A CPU takes three times as long for tanh as for exp, and (1 + tanh(u / 2)) / 2 = 1 / (1 + exp(-u))."""
-    if not x.is_cpu or x.requires_grad or x.dtype != torch.float32:
-        return F.gelu(x, approximate="tanh")
-    divisor = x.square().mul_(-GELU_SLOPE * GELU_BEND).sub_(GELU_SLOPE).mul_(x).exp_().add_(1)
-    return torch.div(x, divisor, out=divisor)
-
+from decoop.backbone.towers.int8 import Int8Product
 
 # Activation: its function, and the arguments that make oneDNN apply it within the product.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], tuple[str, list[float], str]]] = {
     "none": (lambda x: x, ("none", [], "")),
     "silu": (F.silu, ("swish", [], "")),
     "gelu": (F.gelu, ("gelu", [], "none")),
-    "gelu_tanh": (_gelu_tanh, ("gelu", [], "tanh")),
+    "gelu_tanh": (partial(F.gelu, approximate="tanh"), ("gelu", [], "tanh")),
 }
 
 
@@ -58,6 +48,11 @@ def _packing_pays() -> bool:
     return torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
+def unquantised(dtype: torch.dtype) -> torch.dtype:
+    """int8 is for the image tower's blocks, where no gradient passes. All else then runs in float32."""
+    return torch.float32 if dtype == torch.int8 else dtype
+
+
 class FrozenLinear:
     """A linear layer that passes gradients to its input alone.
 
@@ -66,15 +61,22 @@ class FrozenLinear:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, scale: float = 1.0) -> None:
-        self.source, self.dtype, self.scale = weight.detach(), dtype, scale  # [outputs, inputs]
-        self.bias = None if bias is None else bias.detach().to(dtype)
-        self.packs = weight.is_cpu and _packing_pays() and can_pack(dtype)
+        self.source, self.scale = weight.detach(), scale  # [outputs, inputs]
+        self.dtype, self.quantises = unquantised(dtype), dtype == torch.int8
+        self.bias = None if bias is None else bias.detach().to(self.dtype)
+        self.packs = weight.is_cpu and _packing_pays() and can_pack(self.dtype)
 
     @cached_property
     def weight(self) -> Tensor:
         """Made on first use, so that a tower that is never run takes no further memory."""
-        weight = (self.source if self.scale == 1 else self.source * self.scale).to(self.dtype)
-        return _packed(weight) if self.packs else weight
+        return _packed(self._scaled()) if self.packs else self._scaled()
+
+    @cached_property
+    def in_int8(self) -> Int8Product:
+        return Int8Product(self._scaled(), self.bias)
+
+    def _scaled(self) -> Tensor:
+        return (self.source if self.scale == 1 else self.source * self.scale).to(self.dtype)
 
     @cached_property
     def transposed(self) -> "FrozenLinear":
@@ -87,6 +89,8 @@ class FrozenLinear:
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
         activate, _ = ACTIVATIONS[activation]
         x = x.to(self.dtype)
+        if self.quantises and not x.requires_grad:
+            return activate(self.in_int8(x))
         if not self.packs:
             return activate(F.linear(x, self.weight, self.bias))
         if x.requires_grad:
@@ -98,7 +102,7 @@ class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: FrozenLinear) -> Tensor:
         ctx.layer = layer
-        return layer(x.detach())
+        return _packed_product(x, layer.weight, layer.bias, "none")
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

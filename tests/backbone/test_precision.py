@@ -1,0 +1,104 @@
+"""bf16 and int8 on a CPU, and which of them is chosen."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from decoop.backbone import precision
+from decoop.backbone.towers import linear
+from decoop.backbone.towers.int8 import Int8Product, cpu_has_int8
+from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear
+from decoop.errors import DecoopError
+
+is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+needs_int8 = pytest.mark.skipif(not is_x86, reason="int8 runs on x86 alone")
+
+
+def normal(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def error(found, wanted):
+    """Of the worst token."""
+    return ((found.float() - wanted).norm(dim=-1) / wanted.norm(dim=-1)).max()
+
+
+@pytest.mark.parametrize(
+    ("device", "wanted", "cpu_default", "fast", "expected"),
+    [
+        ("cpu", "auto", "bf16", True, torch.bfloat16),
+        ("cpu", "auto", "bf16", False, torch.float32),
+        ("cpu", "auto", "fp32", True, torch.float32),
+        ("cpu", "fp32", "bf16", True, torch.float32),
+        ("cpu", "fp16", "bf16", True, torch.float32),
+        ("cpu", "bf16", "fp32", True, torch.bfloat16),
+        ("cpu", "bf16", "fp32", False, torch.float32),
+        ("cpu", "int8", "bf16", True, torch.int8),
+        ("cpu", "int8", "bf16", False, torch.float32),
+        ("cuda", "auto", "bf16", False, torch.float16),
+        ("cuda", "bf16", "bf16", False, torch.bfloat16),
+        ("cuda", "int8", "bf16", True, torch.float16),
+        ("mps", "auto", "bf16", True, torch.float32),
+    ],
+)
+def test_a_precision_is_used_where_it_is_fast(monkeypatch, device, wanted, cpu_default, fast, expected):
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: fast)
+    monkeypatch.setattr(precision, "cpu_has_int8", lambda: fast)
+    assert precision.choose_dtype(wanted, torch.device(device), cpu_default) == expected
+
+
+def test_an_unknown_precision_is_refused(tiny):
+    with pytest.raises(DecoopError, match="Unknown precision 'float32'"):
+        precision.backbone_on(tiny, "cpu", "float32")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_packed_weights_give_torchs_outputs_and_gradients(monkeypatch, dtype, activation):
+    if not linear.can_pack(dtype):  # then all but oneDNN's two operators is tested
+        monkeypatch.setattr(linear, "can_pack", lambda _: True)
+        monkeypatch.setattr(linear, "_packed", lambda weight: weight)
+        monkeypatch.setattr(linear, "_packed_product", lambda *args: ACTIVATIONS[args[3]][0](F.linear(*args[:3])))
+    monkeypatch.setattr(linear, "_packing_pays", lambda: True)
+    x, weight, bias = normal(2, 5, 64).requires_grad_(), normal(96, 64, seed=1) / 8, normal(96)
+    layer, tolerance = FrozenLinear(weight, bias, dtype, scale=2), 0.02 if dtype == torch.bfloat16 else 1e-5
+    found, wanted = layer(x, activation), ACTIVATIONS[activation][0](F.linear(x, 2 * weight, bias))
+    assert layer.packs and found.dtype == dtype
+    assert error(found, wanted) < tolerance and error(layer(x.detach(), activation), wanted) < tolerance
+    assert error(*(torch.autograd.grad(y.float().square().sum(), x)[0] for y in (found, wanted))) < tolerance
+
+
+@needs_int8
+@pytest.mark.parametrize("inputs", [64, 77, 768])
+def test_int8_is_close_for_tokens_of_any_scale_and_ignores_their_batch(inputs):
+    x = normal(3, 4, inputs) * torch.tensor([1e-3, 1, 30, 1e4])[:, None]
+    weight, bias = normal(50, inputs, seed=1) + 0.5, 1e-3 * normal(50)
+    product = Int8Product(weight, bias)
+    assert cpu_has_int8() and error(product(x), F.linear(x, weight, bias)) < 0.02
+    torch.testing.assert_close(product(x[1, 1:2]), product(x)[1, 1:2])
+
+
+@needs_int8
+def test_int8_does_not_overflow_where_large_values_are_neighbours():
+    x = normal(8, 128).sign().repeat_interleave(2, dim=1)
+    assert error(Int8Product(x, None)(x), x @ x.T) < 0.02
+
+
+@needs_int8
+def test_int8_cancels_the_rounding_error_that_zeros_share():
+    x, weight = torch.zeros(1, 1024), normal(16, 1024) + 3
+    x[0, :2] = torch.tensor([-0.17, 80])  # zero then lies halfway between two steps
+    assert error(Int8Product(weight, None)(x), x @ weight.T) < 0.2
+
+
+@needs_int8
+def test_int8_takes_constant_tokens_and_zero_weights():
+    x, weight = torch.tensor([[0.0], [2.0]]).expand(2, 64), normal(2, 64) * torch.tensor([[0], [1]])
+    torch.testing.assert_close(Int8Product(weight, None)(x), x @ weight.T, atol=1e-4, rtol=0)
+
+
+def test_a_gradient_passes_through_an_int8_layer_in_float32():
+    x, weight = normal(3, 64).requires_grad_(), normal(32, 64, seed=1)
+    found = FrozenLinear(weight, None, torch.int8)(x)
+    torch.testing.assert_close(found, x @ weight.T, atol=1e-4, rtol=0)
+    torch.testing.assert_close(torch.autograd.grad(found.sum(), x)[0], weight.sum(dim=0).expand(3, -1))
