@@ -2,7 +2,8 @@
 
     python benchmarks/published.py
 
-A page holds each table under a line such as `<!-- table: paper accuracy -->`, which names a function here.
+A page holds each table under a line such as `<!-- table: paper accuracy -->`, which names a function here. The two
+figures that need nothing but metrics are drawn again too.
 """
 
 import csv
@@ -12,8 +13,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from decoop.evaluation.metrics import METRICS
+from decoop.evaluation.records import Run
+from decoop.reports.drawing import picture
 from decoop.reports.estimates import Stat
-from decoop.reports.paper import published
+from decoop.reports.figures import FIGURES
+from decoop.reports.paper import SHOTS, published
+from decoop.reports.plots import Subject
 
 PROJECT = Path(__file__).parents[1]
 PAGES = ("README.md", "docs/results.md", "benchmarks/README.md")
@@ -29,7 +35,7 @@ HELD_OUT = {
     "ucf101": "UCF101",
 }
 DEVELOPMENT = {"dtd": "DTD", "eurosat": "EuroSAT", "oxford_flowers": "Flowers102", "oxford_pets": "Pets"}
-PAPER_METHODS = ("CLIP", "PromptEnsemble", "CoOp", "CoCoOp", "SHIP", "DeCoOp")
+IMAGE_METHODS = ("CLIP", "PromptEnsemble", "CoOp", "CoCoOp", "SHIP", "DeCoOp", "ZeroshotCLIP", "DePt", "SoftDePt")
 EMBEDDING_METHODS = ("CLIP", "ZeroshotCLIP", "CoOp", "DePt", "DeCoOp", "SoftDePt", "SoftDePt (transductive)")
 CLOSED_FORM = ("ZeroshotCLIP", "TipAdapter", "GDA", "SoftDePt")
 OPEN_WORLD_METRICS = ("h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
@@ -57,7 +63,7 @@ def cell(stat: Stat | None) -> str:
 
 def paper(metric: str, *methods: str) -> Rows:
     rows = [["Method", *(title for name in IMAGE_SETS.values() for title in (name, "Paper"))]]
-    for method in methods or (*PAPER_METHODS, "ZeroshotCLIP", "DePt", "SoftDePt"):
+    for method in methods or IMAGE_METHODS:
         stats = (source("ViT-B/16", method, name, metric) for name in IMAGE_SETS for source in (measured, published))
         rows.append([method, *map(cell, stats)])
     return rows
@@ -65,7 +71,7 @@ def paper(metric: str, *methods: str) -> Rows:
 
 def open_world() -> Rows:
     rows = [["Method", *(f"`{metric}`" for metric in OPEN_WORLD_METRICS[1:])]]
-    for method in (*PAPER_METHODS, "ZeroshotCLIP", "DePt", "SoftDePt"):
+    for method in IMAGE_METHODS:
         means = (mean_over(IMAGE_SETS, "ViT-B/16", method, metric) for metric in OPEN_WORLD_METRICS[1:])
         rows.append([method, *means])
     return rows
@@ -149,7 +155,6 @@ TABLES: dict[str, Callable[..., Rows]] = {
     "open-world": open_world,
     "held-out": functools.partial(by_dataset, HELD_OUT),
     "development": functools.partial(by_dataset, DEVELOPMENT),
-    "nine-sets": functools.partial(by_metric, HELD_OUT | DEVELOPMENT),
     "held-out-metrics": functools.partial(by_metric, HELD_OUT),
     "rivals-accuracy": rivals_accuracy,
     "rivals-metrics": rivals_metrics,
@@ -172,6 +177,20 @@ def with_tables(page: str) -> str:
     return TABLE.sub(table, page)
 
 
+def draw_figures(backbone: str, dataset: str) -> None:
+    settings = {"MODEL.BACKBONE.NAME": backbone, "DATASET.NUM_SHOTS": SHOTS}
+    runs = []
+    for line in read("runs.csv"):
+        if (line["backbone"], line["dataset"]) == (backbone, dataset) and line["method"] in IMAGE_METHODS:
+            record = line | {"trainer": line["method"], "data": "", "protocol": "OPT", "settings": settings}
+            metrics = {metric: float(line[metric]) for metric in METRICS}
+            runs.append(Run(PROJECT, record | {"seed": int(line["seed"]), "metrics": metrics}))
+    for name in ("changes", "new-accuracy"):
+        with picture(PROJECT / f"docs/figures/{name}.png") as figure:
+            FIGURES[name](figure, Subject(runs))
+
+
 if __name__ == "__main__":
     for path in map(PROJECT.joinpath, PAGES):
         path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+    draw_figures("ViT-B/16", "eurosat")

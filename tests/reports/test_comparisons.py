@@ -23,6 +23,7 @@ def test_a_difference_is_paired_by_seed(decoop):
     assert interval(decoop, "CoOp") == pytest.approx(stats.ttest_rel([41, 52, 63], [40, 50, 60]).confidence_interval())
     row = rows_of(decoop("report", "runs", "--against", "coop").out)[-1]
     assert row[:4] == ["DeCoOp vs CoOp", "dtd", "3", "+2.00 (-0.48, 4.48)"]
+    assert "DeCoOp vs CoOp on dtd leaves out seed(s) 4, which only" in decoop("report", "runs", "--against", "CoOp").out
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,8 @@ def test_one_zero_shot_run_stands_for_every_seed(decoop):
     low, high = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
     assert interval(decoop, "CLIP") == pytest.approx((low, high))
     assert interval(decoop, "CoOp") == pytest.approx((-high, -low))
-    assert "Missing" not in decoop("report", "runs").out
+    assert "seed(s)" not in (out := decoop("report", "runs", "--against", "CLIP").out)
+    assert "Missing" not in out
 
 
 def test_but_not_where_the_seed_draws_the_test_images(decoop):
@@ -83,6 +85,35 @@ def test_base_to_new_comes_from_the_separate_tests(decoop):
     ]
     assert "Missing seeds of DeCoOp on dtd: 3." in out
     assert "open-world" not in out
+
+
+def add_base_and_new(method, dataset, base, new):
+    for side, values in (("base", base), ("new", new)):
+        for seed, value in enumerate(values, 1):
+            add_run(method, dataset, seed, value, {"DATASET.SUBSAMPLE_CLASSES": side}, protocol=side)
+
+
+def h_entries(decoop):
+    entries = entries_of(decoop, "--table", "base-to-new", "--against", "CoOp", metric="h")
+    return {(entry["method"], entry["against"], entry["dataset"]): entry for entry in entries}
+
+
+def test_a_difference_in_h_is_that_of_the_two_printed_values(decoop):
+    add_base_and_new("CoOp", "dtd", [80, 82, 78], [10, 30, 50])
+    add_base_and_new("CoOp", "eurosat", [40, 45, 41], [90, 60, 70])
+    add_base_and_new("DeCoOp", "dtd", [81, 85, 80], [50, 55, 52])
+    add_base_and_new("DeCoOp", "eurosat", [70, 72, 60], [80, 71, 75])
+    h = {key: entry["mean"] for key, entry in h_entries(decoop).items()}
+    assert h["CoOp", "", "average"] == pytest.approx(stats.hmean([61, 155 / 3]))
+    for dataset in ("dtd", "eurosat", "average"):
+        assert h["DeCoOp", "CoOp", dataset] == pytest.approx(h["DeCoOp", "", dataset] - h["CoOp", "", dataset])
+
+
+def test_its_interval_is_the_paired_one_where_base_and_new_are_equal(decoop):
+    add_base_and_new("CoOp", "dtd", *2 * [[40, 50, 60]])
+    add_base_and_new("DeCoOp", "dtd", *2 * [[41, 52, 63]])
+    entry = h_entries(decoop)["DeCoOp", "CoOp", "dtd"]
+    assert (entry["low"], entry["high"]) == pytest.approx(stats.ttest_1samp([1, 2, 3], 0).confidence_interval())
 
 
 def test_transfer_tables_hold_the_source_and_zero_shot(decoop):

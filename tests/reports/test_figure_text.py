@@ -1,16 +1,15 @@
 """Names in any script can be read in a figure."""
 
-import warnings
-
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib.font_manager import fontManager
 
 from decoop.reports.drawing import picture
 from decoop.util.console import Console, logging_to
 
 
-def write_font(path, characters):
+def write_font(path, family, characters):
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0))
     pen.lineTo((400, 800))
@@ -23,22 +22,21 @@ def write_font(path, characters):
     builder.setupGlyf(glyphs)
     builder.setupHorizontalMetrics(dict.fromkeys(glyphs, (900, 0)))
     builder.setupHorizontalHeader(ascent=800, descent=-200)
-    builder.setupNameTable({"familyName": "Triangles", "styleName": "Regular"})
+    builder.setupNameTable({"familyName": family, "styleName": "Regular"})
     builder.setupOS2()
     builder.setupPost()
     builder.save(path)
     return str(path)
 
 
-@pytest.mark.parametrize(("in_font", "shown"), [("猫犬", ["猫", "犬 dog"]), ("猫", ["猫", r"\u72ac dog"])])
-def test_an_installed_font_is_found_and_no_character_is_a_box(tmp_path, monkeypatch, capsys, in_font, shown):
-    fonts = [str(tmp_path / "gone.ttf"), write_font(tmp_path / "font.ttf", in_font)]
-    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", lambda: fonts)
-    with warnings.catch_warnings(), logging_to(Console("stderr")):
-        warnings.filterwarnings("error", "Glyph")
-        with picture(tmp_path / "a.png") as figure:
-            axes = figure.add_subplot(title="猫\x1b")
-            axes.barh(["猫", "犬 dog"], [1, 2])
-    assert [label.get_text() for label in axes.get_yticklabels()] == shown
-    assert axes.get_title() == r"猫\x1b"
-    assert ("No installed font has the characters 犬" in capsys.readouterr().err) == ("犬" not in in_font)
+@pytest.mark.parametrize("in_font", ["猫犬", "猫"])
+def test_an_installed_font_fills_in_or_one_warning_names_a_font(tmp_path, monkeypatch, capsys, in_font):
+    family = f"Triangles {len(in_font)}"
+    monkeypatch.setattr(fontManager, "ttflist", list(fontManager.ttflist))
+    fontManager.addfont(write_font(tmp_path / "font.ttf", family, in_font))
+    monkeypatch.setattr("decoop.reports.drawing.FALLBACK_FONTS", ("Not installed", family))
+    with logging_to(Console("stderr")), picture(tmp_path / "a.png") as figure:
+        figure.add_subplot(title="猫").barh(["猫", "犬 dog"], [1, 2])
+        figure.draw_without_rendering()  # as when a legend is measured
+    warnings = capsys.readouterr().err.splitlines()
+    assert ["install Noto Sans CJK" in line for line in warnings] == ([] if "犬" in in_font else [True])

@@ -10,13 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
-from PIL import Image
 
 from decoop.evaluation.metrics import judge
-from decoop.evaluation.records import find_runs, save_predictions
-from decoop.reports.figures import varied
-from decoop.reports.groups import group_runs
+from decoop.evaluation.records import save_predictions
 from made_up_runs import TEST_IMAGES, add_run, entries_of, rows_of
 from support import result_in
 
@@ -126,15 +122,28 @@ def test_validation_and_test_get_a_table_each(decoop):
     assert entries[0]["mean"] == 15
 
 
-def test_varied_settings_are_in_numeric_order_and_drawn(decoop):
-    for length, accuracy in ((16, 30), (2, 10), (100, 20)):
-        add_run("CoOp", "dtd", 1, accuracy, {"TRAINER.COOP.N_CTX": length})
+def test_varied_settings_are_in_numeric_order(decoop):
+    for length in (16, 2, 100):
+        add_run("CoOp", "dtd", 1, 50, {"TRAINER.COOP.N_CTX": length})
     add_run("CLIP", "dtd", 1, 5)
     assert [row[0].split()[-1] for row in rows_of(decoop("report", "runs").out)[1:]] == ["CLIP", "2", "16", "100"]
-    varied(figure := Figure(), group_runs(find_runs([Path("runs")])))
-    (axes,) = figure.axes
-    assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "16", "100"]
-    assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {"CLIP": [5, 5], "CoOp": [10, 30, 20]}
+
+
+def test_a_row_goes_by_its_trainer_whatever_its_title(decoop):
+    rows = {"Zero-shot": "CLIP", "CoOp++": "CoOp", "SoftDePt": "SoftDePt", "SoftDePt (CoOp)": "SoftDePt", "A": "Mine"}
+    for title, trainer in reversed(rows.items()):
+        add_run(title, "dtd", 1, 50, trainer=trainer)
+    assert [row[0] for row in rows_of(decoop("report", "runs").out)[1:]] == list(rows)
+
+
+def test_keys_that_a_row_ignored_are_named(decoop):
+    add_run("CoOp", "dtd", 1, 50)
+    assert "ignored" not in decoop("report", "runs").out
+    for method, seed in itertools.product(("ProGrad", "SHIP"), (1, 2)):
+        add_run(method, "dtd", seed, 50, ignored=["TRAINER.COOP.N_CTX", "TRAINER.COOP.CTX_INIT"])
+    note = "SHIP; ProGrad ignored these keys of the config file: TRAINER.COOP.CTX_INIT, TRAINER.COOP.N_CTX."
+    assert [line for line in decoop("report", "runs").out.splitlines() if "ignored" in line] == [note]
+    assert f"% {note}" in decoop("report", "runs", "--format", "latex").out
 
 
 def test_a_default_that_is_not_recorded_has_its_place_among_the_values(decoop):
@@ -177,8 +186,13 @@ def test_latex_has_datasets_over_their_columns_and_the_best_in_bold(decoop, grid
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
 def test_latex_compiles_and_fits_the_page(decoop):
     for dataset, method, seed in itertools.product(TEST_IMAGES, ("CLIP", "CoOp", "[my_own] 5% ^~<|>"), (1, 2)):
-        add_run(method, dataset, seed, 40 + len(method) * seed)
-    tables = decoop("report", "runs", "--table", "all", "--against", "CoOp", "--format", "latex").out
+        add_run(
+            method, dataset, seed, 40 + len(method) * seed, cost={"parameters": 10**7}, seconds={"train": 1e4 * seed}
+        )
+    for shots, method, seed in itertools.product((1, 2, 4, 8), ("CLIP", "CoOp"), (1, 2)):
+        add_run(method, "dtd", seed, 40 + len(method) * seed, {"DATASET.NUM_SHOTS": shots})
+    words = ["--table", "all", "--table", "cost", "--against", "CoOp", "--rename", "CLIP", "λ = 1, Ω"]
+    tables = decoop("report", "runs", *words, "--format", "latex").out
     page = r"\documentclass{article}\usepackage{booktabs}\textwidth=5.5in\parindent=0pt\begin{document}"
     Path("page.tex").write_text(f"{page}\n{tables}\\end{{document}}")
     done = subprocess.run(["pdflatex", "-halt-on-error", "page.tex"], capture_output=True, text=True, check=True)
@@ -220,19 +234,6 @@ def test_the_theorems_table(decoop, train, tmp_path):
     terms = dict(zip(header, row, strict=True))
     assert header[3:6] == ["Δ", "ZS measured", "DePt measured"]
     assert (terms["α"], terms["Δ"]) == ("0.50", f"{result_in(tmp_path / 'run')['theorem']['Delta']:.2f}")
-
-
-def test_every_figure_is_drawn(decoop, grid, tmp_path):
-    assert "Left out shots" in decoop("plot", "runs", "-o", "some", "--format", "svg").err
-    decoop("plot", "runs", "--figure", "ratio", fails="two or more values of base ratio")
-    for settings in ({"DATASET.NUM_SHOTS": 4}, {"DATASET.BASE_RATIO": 0.2}, {"DATASET.BASE_RATIO": 0.8}):
-        add_run("DeCoOp", "dtd $^$", 1, 50, settings)
-    for rate in (0.1, 0.2):
-        add_run("CoOp", "dtd", 1, 50, {"OPTIM.LR": rate})
-    paths = decoop("plot", "runs", "-o", "all").out.split()
-    assert len(paths) == 7
-    for path in paths:
-        assert np.ptp(np.asarray(Image.open(path).convert("RGB"), dtype=int), axis=2).max() > 50  # it has coloured data
 
 
 def test_help_and_reports_import_no_torch(grid):

@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decoop.reports.grid import HEADINGS, Grid, cell_text, method_label, rows_of
+from decoop.reports.cells import Row
+from decoop.reports.grid import Grid, rows_of
+from decoop.reports.labels import shots_used
 from decoop.reports.latex import latex
 from decoop.reports.tables import Table
 from decoop.util import tabular
@@ -13,42 +15,48 @@ from decoop.util import tabular
 FORMATS = ("github", "latex", "csv", "json")
 
 
-def render(tables: Sequence[Table], form: str) -> str:
+def render(tables: Sequence[Table], form: str, spread: str = "std") -> str:
     if form in ("github", "latex"):
-        return "\n\n".join(map(latex if form == "latex" else _markdown, tables)) + "\n"
+        write = latex if form == "latex" else _markdown
+        return "\n\n".join(write(table, spread) for table in tables) + "\n"
     entries = [entry for table in tables for entry in _entries(table)]
     return json.dumps(entries, indent=1) + "\n" if form == "json" else _csv(entries)
 
 
-def _markdown(table: Table) -> str:
-    grid = Grid.of(table, table.layout.datasets_across)
-    header = [*grid.label_headings, *(f"{dataset} {HEADINGS[metric]}".strip() for dataset, metric in grid.columns)]
-    rows = []
-    for row, labels, stats in grid.lines:
-        texts = (cell_text(stat, row, column.metric) for stat, column in zip(stats, grid.columns, strict=True))
-        rows.append([*labels, *(" ".join(parts).strip() for parts in texts)])
-    notes = "\n".join(map(tabular.markdown_text, table.notes))
+def _markdown(table: Table, spread: str) -> str:
+    grid = Grid.of(table, table.layout.datasets_across, spread)
+    header = [*grid.label_headings, *(" ".join(column).strip() for column in grid.columns)]
+    rows = [[*line.labels, *(f"{cell.mean} {cell.spread}".strip() for cell in line.cells)] for line in grid.lines]
+    if not table.layout.datasets_across:
+        for texts, dataset in zip([header, *rows], ["Dataset", *(line.dataset for line in grid.lines)], strict=True):
+            texts.insert(1, dataset)
+    notes = "\n".join(map(tabular.markdown_text, grid.notes))
     return "\n\n".join(filter(None, [tabular.markdown_text(table.title), tabular.markdown(header, rows), notes]))
 
 
 def _entries(table: Table) -> Iterator[dict[str, Any]]:
     """One for each number, and one without numbers for a group that has no finished run."""
-    missing = {(group.method, group.dataset): group.missing for group in table.groups}
+    groups = {(group.method, group.dataset, group.conditions.shots): group for group in table.groups}
 
-    def blank(method: str, dataset: str) -> dict[str, Any]:
-        place = {"table": table.name, "conditions": str(table.conditions), "method": method, "dataset": dataset}
-        numbers = {"metric": "", "mean": None, "std": None, "n": 0, "missing_seeds": missing.get((method, dataset), [])}
-        return place | numbers | {"class": "", "against": "", "low": None, "high": None, "seeds": {}}
+    def blank(row: Row, dataset: str, shots: int | None) -> dict[str, Any]:
+        group = None if row.published else groups.get((row.method, dataset, shots))
+        conditions = str(table.groups[0].conditions._replace(shots=shots))
+        return {
+            **{"table": table.name, "conditions": conditions, "method": row.label, "dataset": dataset, "metric": ""},
+            **{"mean": None, "std": None, "n": 0, "missing_seeds": group.missing if group else []},
+            **{"class": row.classname, "against": row.against, "low": None, "high": None, "seeds": {}},
+            "shots_used": shots_used([group]) if group else "",
+        }
 
-    places = {row: place for place, row in enumerate(rows_of(table))}
-    for row, dataset, metric in sorted(
-        table.cells, key=lambda key: (places[key[0]], table.layout.metrics.index(key[2]))
-    ):
-        stat = table.cells[row, dataset, metric]
-        entry = blank(method_label(row), dataset) | {"metric": metric, "class": row.classname, "against": row.against}
+    order = {row: number for number, row in enumerate(rows_of(table))}
+    for place in sorted(table.cells, key=lambda place: (order[place.row], table.layout.metrics.index(place.metric))):
+        stat = table.cells[place]
+        entry = blank(place.row, place.dataset, place.shots) | {"metric": place.metric}
         entry |= {"mean": stat.mean, "std": stat.std, "n": stat.n, "seeds": dict(stat.seeds)}
         yield entry | ({"low": stat.mean - stat.margin, "high": stat.mean + stat.margin} if stat.margin else {})
-    yield from (blank(group.method, group.dataset) for group in table.groups if not group.runs)
+    for (method, dataset, shots), group in groups.items():
+        if not group.runs:
+            yield blank(Row(method), dataset, shots)
 
 
 def _csv(entries: Sequence[dict[str, Any]]) -> str:

@@ -1,82 +1,125 @@
-"""A table's cells in rows and columns, with their headings."""
+"""A table's cells as text, in rows and columns with their headings."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from decoop.reports.estimates import Stat
-from decoop.reports.tables import AVERAGE, Row, Table
+from decoop.reports.cells import AVERAGE, Place, Row
+from decoop.reports.estimates import CONFIDENCE, Stat, students_t
+from decoop.reports.groups import natural_order
+from decoop.reports.labels import HEADINGS, shots_label, span
+from decoop.reports.tables import Table
 
-HEADINGS = {
-    **{"accuracy": "Accuracy", "base": "Base", "new": "New", "h": "H", "base_open": "Base (open)"},
-    **{"new_open": "New (open)", "auroc": "AUROC", "openworld_auc": "OpenworldAUC", "ece": "ECE"},
-    **{"alpha": "α", "epsilon": "ε", "delta": "δ", "Delta": "Δ", "zero_shot_bound": "ZS bound"},
-    **{"zero_shot_loss": "ZS measured", "dept_bound": "DePt bound", "dept_loss": "DePt measured"},
-    **{"images": "Images", "precision": "Precision", "recall": "Recall", "f1": "F1"},
+SPREADS = {  # what may follow a ±, and the note that says so
+    "std": "",
+    "sem": "± is the standard error of the mean over seeds.",
+    "ci": f"± gives the {CONFIDENCE:.0%} confidence interval of the mean over seeds.",
+    "none": "",
 }
+NUMBER_FORMATS = {"images": ".0f", "parameters": ",.0f", "images_per_second": ".1f"}
+COUNTS = ("images", "parameters")  # they get no ±
+LOWER_IS_BETTER = ("ece",)
 
 
 class Column(NamedTuple):
-    dataset: str  # the heading above the metric's; empty where each row names its dataset
-    metric: str
+    dataset: str  # empty where each line has its own
+    heading: str
+
+
+class Cell(NamedTuple):
+    mean: str = ""
+    spread: str = ""  # after a ±, or a difference's interval
+    is_best: bool = False
 
 
 class Line(NamedTuple):
     row: Row
+    dataset: str  # empty where each column has its own
     labels: list[str]
-    stats: list[Stat | None]
+    cells: list[Cell]
 
 
 class Grid(NamedTuple):
     label_headings: list[str]
     columns: list[Column]
     lines: list[Line]
+    notes: list[str]
 
     @classmethod
-    def of(cls, table: Table, datasets_across: bool) -> "Grid":
+    def of(cls, table: Table, datasets_across: bool, spread: str, name_of: Callable[[str], str] = str) -> "Grid":
+        """`name_of` spells a dataset's name."""
         sources = {group.dataset for group in table.groups if group.is_source}
-        rows, datasets = rows_of(table), list(dict.fromkeys(dataset for _, dataset, _ in table.cells))
+        rows, datasets = rows_of(table), list(dict.fromkeys(place.dataset for place in table.cells))
         datasets.sort(key=lambda dataset: (dataset not in sources, dataset == AVERAGE))
-        metrics = sorted({metric for _, _, metric in table.cells}, key=table.layout.metrics.index)
+        titles = {dataset: name_of(dataset) + (" (source)" if dataset in sources else "") for dataset in datasets}
+        headings, cells = _headings(table), _cells(table, spread)
 
-        def line(row: Row, labels: list[str], own: list[str]) -> Line:
-            stats = [table.cells.get((row, dataset, metric)) for dataset in own for metric in metrics]
-            method = f"{method_label(row)} vs {row.against}" if row.against else method_label(row)
-            return Line(row, [method, *labels, *filter(None, [row.classname]), _seed_count(stats)], stats)
+        def line(row: Row, dataset: str = "") -> Line:
+            places = [Place(row, each, *key) for each in ([dataset] if dataset else datasets) for key in headings]
+            seeds = span([stat.n for place in places if (stat := table.cells.get(place)) and stat.n])
+            method = f"{row.label} vs {row.against}" if row.against else row.label
+            labels = [method, *filter(None, [row.classname]), seeds]
+            return Line(row, titles.get(dataset, ""), labels, [cells.get(place, Cell()) for place in places])
 
         if datasets_across:
-            titles = [f"{dataset} (source)" if dataset in sources else dataset for dataset in datasets]
-            lines = [line(row, [], datasets) for row in rows]
+            lines = list(map(line, rows))
         else:
-            titles, filled = [""], {key[:2] for key in table.cells}
-            lines = [
-                line(row, [dataset], [dataset]) for dataset in datasets for row in rows if (row, dataset) in filled
-            ]
-        headings = ["Method", *["Dataset"] * (not datasets_across), *["Class"] * (table.name == "classes"), "n"]
-        return cls(headings, [Column(title, metric) for title in titles for metric in metrics], lines)
+            filled = {(place.row, place.dataset) for place in table.cells}
+            lines = [line(row, dataset) for dataset in datasets for row in rows if (row, dataset) in filled]
+        above = titles.values() if datasets_across else [""]
+        columns = [Column(title, heading) for title in above for heading in headings.values()]
+        label_headings = ["Method", "Class", "n"] if table.name == "classes" else ["Method", "n"]
+        return cls(label_headings, columns, lines, [*table.notes, *filter(None, [SPREADS[spread]])])
 
 
 def rows_of(table: Table) -> list[Row]:
     """A published row follows its method's last, and differences come at the end."""
-    places = {label: place for place, group in enumerate(table.groups) for label in (group.method, group.name)}
-    rows = dict.fromkeys(row for row, _, _ in table.cells)
-    return sorted(rows, key=lambda row: (bool(row.against), places[row.method], row.published))
+    measured = {group.method: number for number, group in enumerate(table.groups)}
+    published = {group.name: number for number, group in enumerate(table.groups)}
+    return sorted(
+        dict.fromkeys(place.row for place in table.cells),
+        key=lambda row: (bool(row.against), (published if row.published else measured)[row.method], row.published),
+    )
 
 
-def method_label(row: Row) -> str:
-    return f"{row.method} (paper)" if row.published else row.method
+def _headings(table: Table) -> dict[tuple[int | None, str], str]:
+    """Of one dataset's columns, by their shots and metric."""
+    keys = {(place.shots, place.metric) for place in table.cells}
+    if not table.layout.shots_across:
+        return {key: HEADINGS[key[1]] for key in sorted(keys, key=lambda key: table.layout.metrics.index(key[1]))}
+    return {
+        (shots, metric): shots_label([group for group in table.groups if group.conditions.shots == shots])
+        for shots, metric in sorted(keys, key=lambda key: (key[0] == -1, natural_order(key[0])))  # -1 is all images
+    }
 
 
-def cell_text(stat: Stat | None, row: Row, metric: str) -> tuple[str, str]:
-    """The mean, and what is known of its spread."""
-    if stat is None:
-        return "", ""
-    if metric == "images":
-        return f"{stat.mean:.0f}", ""
-    if row.against:
+def _cells(table: Table, spread: str) -> dict[Place, Cell]:
+    cells = {place: _cell(place, stat, spread) for place, stat in table.cells.items()}
+    rivals: dict[tuple[str, int | None, str], list[Place]] = {}
+    for place in cells:
+        if table.layout.ranked and not (place.row.against or place.row.published):
+            rivals.setdefault(place[1:], []).append(place)
+    for (_, _, metric), places in rivals.items():
+        # As it is printed, so that rows that read alike are bold alike. A lone row is not the best.
+        best = (min if metric in LOWER_IS_BETTER else max)((cells[place].mean for place in places), key=float)
+        for place in places:
+            cells[place] = cells[place]._replace(is_best=len(places) > 1 and cells[place].mean == best)
+    return cells
+
+
+def _cell(place: Place, stat: Stat, spread: str) -> Cell:
+    if place.row.against:
         interval = f"({stat.mean - stat.margin:z.2f}, {stat.mean + stat.margin:z.2f})" if stat.margin else ""
-        return f"{stat.mean:+z.2f}", interval
-    return f"{stat.mean:.2f}", "" if stat.std is None or stat.n == 1 else f"± {stat.std:.2f}"
+        return Cell(f"{stat.mean:+z.2f}", interval)
+    form, width = NUMBER_FORMATS.get(place.metric, ".2f"), _half_width(stat, spread)
+    return Cell(f"{stat.mean:{form}}", "" if width is None or place.metric in COUNTS else f"± {width:{form}}")
 
 
-def _seed_count(stats: list[Stat | None]) -> str:
-    counts = sorted({stat.n for stat in stats if stat and stat.n})
-    return f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else "".join(map(str, counts))
+def _half_width(stat: Stat, spread: str) -> float | None:
+    if stat.std is None or stat.n == 1 or spread == "none":
+        return None
+    if spread == "std":
+        return stat.std
+    if stat.n is None:  # a published mean
+        return None
+    standard_error = stat.std / (stat.n - 1) ** 0.5
+    return standard_error if spread == "sem" else students_t(stat.n) * standard_error

@@ -1,61 +1,20 @@
 """Which runs may be averaged: those that differ in nothing but their seed."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record, Run
+from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.data_identity import DataIdentity, identify
 from decoop.reports.estimates import Stat
 from decoop.training.registry import BUILT_IN
 from decoop.util.files import digest
 
-
-class Conditions(NamedTuple):
-    """What the rows of one table have in common."""
-
-    backbone: str
-    shots: int | None
-    split: str = "test"
-    val_shots: int = -1
-    protocol: str = "OPT"
-    base_ratio: float = -1.0
-    base_fraction: float = -1.0
-    base_seed: int = -1
-    base_classes: tuple[Any, ...] = ()
-    trained_on: str = ""
-
-    @classmethod
-    def of(cls, record: Record) -> "Conditions":
-        settings = record["settings"]
-        values = {name: settings[key] for name, key in CONDITION_KEYS.items() if key in settings}
-        values["base_classes"] = tuple(values.get("base_classes", ()))
-        return cls(shots=values.pop("shots", None), **values, protocol=record["protocol"])
-
-    def __str__(self) -> str:
-        shots = {None: "unknown shots", -1: "all shots", 1: "1 shot"}.get(self.shots, f"{self.shots} shots")
-        others = [
-            f"{name.replace('_', ' ')} {', '.join(map(str, value)) if isinstance(value, tuple) else value}"
-            for name, value in self._asdict().items()
-            if name == "protocol" or value != self._field_defaults.get(name, value)
-        ]
-        return ", ".join([self.backbone, shots, *others])
-
-
-CONDITION_KEYS = {
-    "backbone": "MODEL.BACKBONE.NAME",
-    "shots": "DATASET.NUM_SHOTS",
-    "split": "TEST.SPLIT",
-    "val_shots": "TEST.VAL_SHOTS",
-    "base_ratio": "DATASET.BASE_RATIO",
-    "base_fraction": "DATASET.BASE_FRACTION",
-    "base_seed": "DATASET.BASE_SEED",
-    "base_classes": "DATASET.BASE_CLASSES",
-    "trained_on": "TRAINED_ON",
-}
 LONGEST_VALUE = 48  # characters in a label
 POOL = "training images"  # stands among a row's settings where it was trained on several sets of them
 
@@ -68,10 +27,20 @@ class Group:
     dataset: str
     runs: dict[int, Run] = field(default_factory=dict)  # the finished ones, by seed
     missing: list[int] = field(default_factory=list)
+    new_names: Mapping[str, str] = field(default_factory=dict)  # the user's, by the old name in lower case
+
+    @property
+    def label(self) -> str:
+        return row_label(self.name, self.variant)
+
+    @property
+    def shown_name(self) -> str:
+        return self.new_names.get(self.name.lower(), self.name)
 
     @property
     def method(self) -> str:
-        return row_label(self.name, self.variant)
+        """What its row is called. A method's new name keeps the settings that tell its rows apart."""
+        return self.new_names.get(self.label.lower()) or row_label(self.shown_name, self.variant)
 
     @property
     def is_source(self) -> bool:
@@ -84,22 +53,30 @@ class Group:
         return self.conditions.base_ratio < 0 and all(run.is_zero_shot for run in self.runs.values())
 
     def stat(self, metric: str) -> Stat | None:
-        """Of a metric, or of a term of the theorem."""
-        measured = {seed: run.record["metrics"] | run.record.get("theorem", {}) for seed, run in self.runs.items()}
-        values = {seed: numbers[metric] for seed, numbers in measured.items() if metric in numbers}
+        values = {seed: own[metric] for seed, run in self.runs.items() if metric in (own := run.record["metrics"])}
         return Stat.of(values) if values else None
 
+    def mean(self, metric: str) -> float:
+        return stat.mean if (stat := self.stat(metric)) else math.nan
 
-def group_runs(runs: Iterable[Run], seeds: Sequence[int] | None = None) -> list[Group]:
-    """In the order of the tables and their rows.
 
-    Without `seeds`, a group is expected to have every seed that its table shows a sign of.
+def group_runs(runs: Iterable[Run], seeds: Sequence[int] | None = None, across: str = "") -> list[list[Group]]:
+    """The groups of each table, in the order of its rows. A table has every value of the condition `across`.
+
+    Without `seeds`, a group is expected to have every seed that the runs under its conditions show a sign of.
     """
-    tables: dict[Conditions, list[Run]] = defaultdict(list)
+    blank: dict[str, Any] = {across: None} if across else {}
+    tables = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.record["seed"]):
-        tables[Conditions.of(run.record)].append(run)
-    ordered = sorted(tables, key=lambda conditions: [*map(natural_order, conditions)])
-    return [group for conditions in ordered for group in _groups_of(conditions, tables[conditions], seeds)]
+        tables[Conditions.of(run.record)._replace(**blank)].append(run)
+    return [_groups_of(tables[conditions], seeds) for conditions in sorted(tables, key=natural_order)]
+
+
+def differing_keys(runs: Sequence[Run]) -> set[str]:
+    """The settings, other than conditions, in which some of the runs differ."""
+    settings = [run.record["settings"] for run in runs]
+    keys = {key for own in settings for key in own | settings[0] if own.get(key) != settings[0].get(key)}
+    return keys.difference(CONDITION_KEYS.values())
 
 
 def row_label(name: str, variant: Record) -> str:
@@ -107,7 +84,7 @@ def row_label(name: str, variant: Record) -> str:
 
 
 def value_label(value: Any) -> str:
-    text = "unset" if value is None else str(value)
+    text = "unset" if value is None else str(value) or '""'
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 12]}... ({digest(value)[:6]})"
 
 
@@ -118,18 +95,19 @@ def natural_order(value: Any) -> tuple[Any, ...]:
     return (0, value) if isinstance(value, int | float) else (1, str(value))
 
 
-def _groups_of(conditions: Conditions, runs: Sequence[Run], seeds: Sequence[int] | None) -> list[Group]:
+def _groups_of(runs: Sequence[Run], seeds: Sequence[int] | None) -> list[Group]:
     identities = identify(runs)
     datasets = _dataset_labels(runs, identities)
     variants = _variants(runs, datasets, identities)
-    groups: dict[tuple[str, str], Group] = {}
+    groups: dict[tuple[Conditions, str, str], Group] = {}
+    seen = defaultdict(set)
     for run, variant, dataset in sorted(zip(runs, variants, datasets, strict=True), key=lambda each: _order(*each)):
-        group = Group(conditions, run.record["method"], variant, dataset)
-        _add(groups.setdefault((group.method, dataset), group), run)
-    expected = set(seeds or _implied_seeds({run.record["seed"] for run in runs}))
+        group = Group(Conditions.of(run.record), run.record["method"], variant, dataset)
+        _add(groups.setdefault((group.conditions, group.label, dataset), group), run)
+        seen[group.conditions].add(run.record["seed"])
     for group in groups.values():
         if seeds or not (group.runs and group.ignores_seed):
-            group.missing = sorted(expected - group.runs.keys())
+            group.missing = sorted(set(seeds or _implied_seeds(seen[group.conditions])) - group.runs.keys())
     return list(groups.values())
 
 
@@ -145,35 +123,36 @@ def _add(group: Group, run: Run) -> None:
 
 
 def _order(run: Run, variant: Record, dataset: str) -> tuple[Any, ...]:
-    """The paper's order of rows and columns, then any others."""
-    record, trainers, datasets = run.record, [*BUILT_IN, None], [*DATASETS, None]
-    row = trainers.index(record.get("trainer") if record.get("trainer") in BUILT_IN else None)
-    column = datasets.index(record["dataset"] if record["dataset"] in DATASETS else None)
-    return row, record["method"], [*map(natural_order, variant.values())], column, dataset
+    """The paper's order of rows and columns, then any others. A row goes by its trainer, whatever its title."""
+    record = run.record
+    row = _place(record.get("trainer", ""), BUILT_IN), record["method"], natural_order(list(variant.values()))
+    return row, _place(record["dataset"], DATASETS), dataset
+
+
+def _place(name: str, known: Collection[str]) -> int:
+    return list(known).index(name) if name in known else len(known)
 
 
 def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence[DataIdentity]) -> list[Record]:
-    """A method that was run in several ways gets a row for each, named by the settings that differ."""
-    firsts: dict[str, Record] = {}
-    differing: dict[str, set[str]] = defaultdict(set)
+    """A method that was run in several ways under the same conditions gets a row for each, named by what differs."""
+    rivals: dict[str, dict[Conditions, list[Run]]] = defaultdict(lambda: defaultdict(list))
     defaults: dict[str, Record] = defaultdict(dict)
     pools = defaultdict(set)
     for run, dataset, identity in zip(runs, datasets, identities, strict=True):
-        method, settings = run.record["method"], run.record["settings"]
-        if (first := firsts.setdefault(method, settings)) != settings:
-            differing[method] |= {key for key in first | settings if first.get(key) != settings.get(key)}
+        method, config = run.record["method"], run.record.get("config", {})
+        rivals[method][Conditions.of(run.record)].append(run)
         pools[method, dataset].add(identity.pool)
         # Some settings are recorded only where they are not the default. Another program's checkpoint has none of ours.
         if run.record.get("shots") or run.is_zero_shot:
-            config = run.record.get("config", {})
-            defaults[method] |= {key: config[key] for key in config.keys() - settings.keys()}
+            defaults[method] |= {key: config[key] for key in config.keys() - run.record["settings"].keys()}
+    keys = {method: sorted(set().union(*map(differing_keys, own.values()))) for method, own in rivals.items()}
 
-    def variant(record: Record, dataset: str, identity: DataIdentity) -> Record:
-        keys = sorted(differing[record["method"]].difference(CONDITION_KEYS.values()))
-        pool = {POOL: identity.pool[:6] or "unknown"} if len(pools[record["method"], dataset]) > 1 else {}
-        return {key: record["settings"].get(key, defaults[record["method"]].get(key)) for key in keys} | pool
+    def variant(run: Run, dataset: str, identity: DataIdentity) -> Record:
+        method, settings = run.record["method"], run.record["settings"]
+        pool = {POOL: identity.pool[:6] or "unknown"} if len(pools[method, dataset]) > 1 else {}
+        return {key: settings.get(key, defaults[method].get(key)) for key in keys[method]} | pool
 
-    return list(map(variant, (run.record for run in runs), datasets, identities))
+    return list(map(variant, runs, datasets, identities))
 
 
 def _dataset_labels(runs: Sequence[Run], identities: Sequence[DataIdentity]) -> list[str]:
@@ -184,8 +163,11 @@ def _dataset_labels(runs: Sequence[Run], identities: Sequence[DataIdentity]) -> 
         contents[name][identity.split].add(identity.content)
 
     def label(name: str, identity: DataIdentity) -> str:
-        details = [f"split {identity.split[:6]}"] * (len(contents[name]) > 1)
-        details += [f"images {identity.content[:6] or 'unknown'}"] * (len(contents[name][identity.split]) > 1)
+        details = []
+        if len(contents[name]) > 1:
+            details.append(f"split {identity.split[:6]}")
+        if len(contents[name][identity.split]) > 1:
+            details.append(f"images {identity.content[:6] or 'unknown'}")
         return f"{name} ({', '.join(details)})" if details else name
 
     return list(map(label, names, identities))

@@ -5,8 +5,9 @@ import functools
 from pathlib import Path
 
 from decoop.datasets.benchmarks import BENCHMARKS
+from decoop.reports.conditions import Conditions
 from decoop.reports.estimates import Stat
-from decoop.reports.groups import Conditions, Group
+from decoop.reports.groups import Group
 
 SHOTS = 16
 OUR_NAMES = {"Prompt Ens.": "PromptEnsemble"}

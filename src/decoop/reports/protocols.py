@@ -9,8 +9,8 @@ from typing import Any
 from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.evaluation.metrics import harmonic_mean
 from decoop.evaluation.records import Record, Run
+from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.data_identity import identify
-from decoop.reports.groups import CONDITION_KEYS, Conditions
 
 BASE_TO_NEW = "base-to-new"
 TRANSFER = "cross-dataset"
@@ -24,13 +24,14 @@ def base_to_new(runs: Sequence[Run]) -> Iterator[Run]:
         record = run.record
         models[_model(record, "DATASET.SUBSAMPLE_CLASSES"), record["dataset"], identity, record["seed"]].append(run)
     for tests in models.values():
-        record = {key: value for key, value in tests[0].record.items() if key != "metrics"} | {"protocol": BASE_TO_NEW}
-        record["settings"] = record["settings"] | {"DATASET.SUBSAMPLE_CLASSES": "all"}
-        yield Run(tests[0].folder, record)
+        record = {key: value for key, value in tests[0].record.items() if key != "metrics"}
+        joined = {"protocol": BASE_TO_NEW, "settings": record["settings"] | {"DATASET.SUBSAMPLE_CLASSES": "all"}}
+        yield Run(tests[0].folder, record | joined)
         sides = ([run for run in tests if run.finished and run.record["protocol"] == side] for side in ("base", "new"))
         for pair in itertools.product(*sides):
             base, new = (run.record["metrics"]["accuracy"] for run in pair)
-            yield Run(pair[1].folder, record | {"metrics": {"base": base, "new": new, "h": harmonic_mean(base, new)}})
+            metrics = {"base": base, "new": new, "h": harmonic_mean(base, new)}
+            yield Run(pair[1].folder, pair[1].record | joined | {"metrics": metrics})
 
 
 def transfer(runs: Sequence[Run], *, same_classes: bool) -> Iterator[Run]:

@@ -2,17 +2,24 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from tabulate import tabulate
 
 Rows = Sequence[Sequence[str]]
+# pdflatex has Greek letters only as symbols, and of the capitals only those that Latin lacks.
+GREEK = {
+    letter: spell(unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA"))
+    for letters, spell in (("αβγδεζηθικλμνξπρστυφχψω", str.lower), ("ΓΔΘΛΞΠΣΦΨΩ", str.title))
+    for letter in letters
+}
 LATEX_SYMBOLS = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}"},
-    **{"α": r"$\alpha$", "ε": r"$\epsilon$", "δ": r"$\delta$", "Δ": r"$\Delta$"},
+    **{letter: f"$\\{name}$" for letter, name in GREEK.items()},
 }
 
 
