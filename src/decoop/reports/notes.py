@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from decoop.evaluation.records import Record
+from decoop.evaluation.records import Record, Run
 from decoop.inputs.names import listing
 from decoop.reports.data_identity import same_shots
 from decoop.reports.groups import Group, differing_keys
@@ -92,7 +92,7 @@ def _other_shots(groups: Sequence[Group]) -> Iterator[str]:
 
 def _settings_by_shots(groups: Sequence[Group]) -> Iterator[str]:
     """Some recipes have a schedule for each number of shots, and their runs still make one row."""
-    rows = defaultdict(list)
+    rows: dict[str, list[Run]] = defaultdict(list)
     for group in groups:
         rows[group.method].extend(group.runs.values())
     for row, runs in rows.items():
