@@ -3,112 +3,176 @@
 import contextlib
 import json
 import os
-import re
 import shutil
-import uuid
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from decoop.errors import DecoopError
-from decoop.inputs.folders import entries, is_clutter
+from decoop.inputs.folders import entries, find_images
 from decoop.inputs.images import content_key
-from decoop.inputs.names import DOUBTFUL_FOLDER, NONE_OF_THESE
-from decoop.util.files import check_writable, digest
+from decoop.inputs.names import DOUBTFUL_FOLDER, NONE_OF_THESE, listing, name_key
+from decoop.inputs.sorted_folder import (
+    KEY_DIGITS,
+    RECORD,
+    Placement,
+    cut,
+    folder_label,
+    folder_name,
+    is_cut,
+    placements,
+    read_record,
+)
+from decoop.util.console import log
+from decoop.util.files import remove_leftovers, replacing
 
-UNLISTED_FOLDER = f"_{NONE_OF_THESE}"
-RECORD = ".decoop-sorted"  # a line of JSON for each file that was put here: its content key, name and folder
-NAME_BYTES = 200  # file systems allow 255
-# What some file system forbids; a start that hides a folder or is kept for the two above; and our own escapes.
-UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]|^[._]|[. ]$|%(?=[0-9A-Fa-f]{2})')
-WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
-
-def folder_name(label: str) -> str:
-    """The label itself wherever every file system allows that. Different labels get different names."""
-    name = UNSAFE.sub(lambda found: _escaped(found[0]), label)
-    if WINDOWS_DEVICE.match(name) or is_clutter(name):
-        name = _escaped(name[0]) + name[1:]
-    return name if len(os.fsencode(name)) <= NAME_BYTES else f"{_cut(name)} {digest(label)}"
+@contextlib.contextmanager
+def sorting_into(root: Path, *, copies: bool) -> Iterator["Sorter"]:
+    """One process at a time."""
+    root.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(root / f"{RECORD}.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        log.info(f"Waiting for another process that is sorting into {root}.")
+        held = lock.acquire()
+    with held:
+        yield Sorter(root, copies)
 
 
 class Sorter:
-    """An image has one place under `root`. It follows a changed label, unless a person has moved it since."""
+    """An image follows its label for as long as it lies untouched where it was put. After that it is the person's."""
 
-    def __init__(self, root: Path, *, copies: bool) -> None:
-        check_writable(root / RECORD)
+    def __init__(self, root: Path, copies: bool) -> None:
         self.root, self.copies = root, copies
         self.counts: Counter[str] = Counter()  # by what happened
-        self.holders: dict[str, list[str]] = defaultdict(list)  # for a file's name, the folders that have one
-        for folder in filter(Path.is_dir, entries(root) if root.exists() else ()):
-            for file in folder.iterdir():
-                self.holders[file.name].append(folder.name)
-        self.recorded = {(key, name): folder for key, name, folder in self._read_record()}
+        self.edited: list[Path] = []
+        self._recover()
+        self.placed = placements(root)
+        self.places = {self._path(placement) for own in self.placed.values() for placement in own.values()}
+        # The folder may hold a whole library, so a file is read only once an image of its size is looked for.
+        self.unread: dict[int, list[Path]] = defaultdict(list)
+        self.by_key: dict[str | None, list[Path]] = defaultdict(list)
+        for path in filter(Path.is_file, find_images(root, on_error=lambda _: None)):
+            self.unread[path.stat().st_size].append(path)
 
     def check(self, labels: Iterable[str]) -> None:
-        for name in (*map(folder_name, labels), DOUBTFUL_FOLDER, UNLISTED_FOLDER):
-            if os.path.lexists(self.root / name) and not (self.root / name).is_dir():
-                raise DecoopError(f"{self.root / name} is in the way of a folder. Move it, or sort somewhere else.")
+        for folder in (self.root / folder_name(label) for label in (*labels, NONE_OF_THESE, None)):
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise DecoopError(f"{folder} is in the way of a folder. Move it, or sort somewhere else.")
 
-    def place(self, image: Path, folder: str) -> None:
-        key = content_key(image).hex()
-        names = (image.name, f"{_cut(image.stem)}-{key[:12]}{image.suffix[:12]}")  # the second is for equal names
-        present = [self.root / holder / name for name in names for holder in self.holders.get(name, ())]
-        earlier = [path for path in present if _holds(path, key, image.stat().st_size)]
-        if any(path.parent.name == folder for path in earlier):
+    def place(self, image: Path, content: bytes, label: str | None) -> str | None:
+        """`label` is None for a doubtful image. Returns a label of the person's, if they have filed it under one."""
+        key = content.hex()
+        own = self.placed.get(key, {})
+        if not all(_holds(self._path(placement), image, key) for placement in own.values()):
+            return self._leave(image, key)
+        if not own and self._find(image, key):
+            return self._leave(image, key)
+        # The second name is for when another image has the first.
+        names = (image.name, f"{cut(image.stem)}-{key[:KEY_DIGITS]}{image.suffix[:12]}")
+        earlier = next((placement for placement in own.values() if placement.name in names), None)
+        folder = folder_name(label)
+        if earlier and earlier.folder == folder:
             self.counts["already there"] += 1
-            return
-        if any(self.recorded.get((key, path.name)) != path.parent.name for path in earlier):
-            self.counts["left where you put them"] += 1
-            return
-        target = next((path for name in names if not os.path.lexists(path := self.root / folder / name)), None)
-        if target is None:
+            self._unlink_from(image, self._path(earlier))
+            return None
+        name = next((name for name in names if not os.path.lexists(self.root / folder / name)), None)
+        if name is None:
             raise DecoopError(f"{self.root / folder} holds other files by both of the names that it could have")
-        self._record(key, target)
-        self._put(image, target)
-        self.holders[target.name].append(folder)
-        for path in earlier:
-            path.unlink()
-            self.holders[path.name].remove(path.parent.name)
-            with contextlib.suppress(OSError):  # it holds others
-                path.parent.rmdir()
+        self._put(image, Placement(key, name, folder, False, str(label) if is_cut(folder) else ""), earlier)
         self.counts["moved to a new label" if earlier else "added"] += 1
+        return None
 
-    def _put(self, image: Path, target: Path) -> None:
-        """A hard link and not a symbolic one, so that deleting the inbox afterwards loses nothing."""
-        if not self.copies:
-            with contextlib.suppress(OSError):  # another disk, or one without links
-                return os.link(image.resolve(), target)
-        scratch = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            shutil.copy2(image, scratch)
-            scratch.rename(target)
-        finally:
-            scratch.unlink(missing_ok=True)
+    def report(self) -> None:
+        if self.counts:
+            log.info(f"Sorted into {self.root}: {', '.join(f'{n} {what}' for what, n in self.counts.items())}.")
+        if self.edited:
+            log.warning(
+                f"These are links to files that have since been edited or overwritten: {listing(self.edited)}. Check "
+                "that they are in the right folder. With --copy, sorted files do not change with the inbox."
+            )
 
-    def _record(self, key: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        self.recorded[key, target.name] = target.parent.name
+    def _leave(self, image: Path, key: str) -> str | None:
+        found, ours = self._find(image, key), {placement.folder for placement in self.placed.get(key, {}).values()}
+        self.counts["left where you put them" if found else "that you have changed or removed"] += 1
+        for path in found:
+            self._unlink_from(image, path)
+        for path in found:
+            folder, *inside = path.relative_to(self.root).parts
+            if not ours and path in self.places:
+                self.edited.append(path)
+            elif inside and folder not in {*ours, DOUBTFUL_FOLDER}:
+                label = folder_label(self.root / folder)
+                return NONE_OF_THESE if name_key(label) == NONE_OF_THESE else label
+        return None
+
+    def _find(self, image: Path, key: str) -> list[Path]:
+        """Its copies, under any name, among the files that were here at the start."""
+        for path in self.unread.pop(image.stat().st_size, ()):
+            self.by_key[_key(path)].append(path)
+        return self.by_key.get(key, [])
+
+    def _put(self, image: Path, placement: Placement, earlier: Placement | None) -> None:
+        target = self._path(placement)
+        target.parent.mkdir(exist_ok=True)
+        self._record(placement)
+        if earlier:
+            shutil.move(self._path(earlier), target)
+            with contextlib.suppress(OSError):  # it holds others
+                self._path(earlier).parent.rmdir()
+        elif self.copies or not _link(image, target):
+            _copy(image, target)
+        self._record(placement._replace(is_done=True))
+        self.placed.setdefault(placement.key, {})[placement.original_name] = placement
+        self._unlink_from(image, target)
+
+    def _unlink_from(self, image: Path, path: Path) -> None:
+        """Where copies are wanted, one takes the place of an earlier run's link."""
+        if self.copies and path.samefile(image) and path.stat().st_nlink > 1:
+            _copy(image, path)
+
+    def _recover(self) -> None:
+        """From a kill or a full disk, after which only the last file can be in doubt."""
+        if not any(entries(self.root)):  # it has been emptied, to start afresh
+            (self.root / RECORD).unlink(missing_ok=True)
+        for folder in filter(Path.is_dir, entries(self.root)):
+            remove_leftovers(folder)
+        for last in deque(read_record(self.root), maxlen=1):
+            if not last.is_done and _key(self._path(last)) == last.key:
+                self._record(last._replace(is_done=True))
+
+    def _record(self, placement: Placement) -> None:
         with (self.root / RECORD).open("a") as file:
-            file.write("\n" + json.dumps([key, target.name, target.parent.name]))
+            file.write("\n" + json.dumps(placement))
 
-    def _read_record(self) -> Iterable[list[str]]:
-        with contextlib.suppress(FileNotFoundError), (self.root / RECORD).open("rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError):  # a line that a kill has cut short
-                    yield json.loads(line)
+    def _path(self, placement: Placement) -> Path:
+        return self.root / placement.folder / placement.name
 
 
-def _holds(path: Path, key: str, size: int) -> bool:
+def _link(image: Path, target: Path) -> bool:
+    """A hard link and not a symbolic one, so that deleting the inbox afterwards loses nothing."""
     try:
-        return path.is_file() and path.stat().st_size == size and content_key(path).hex() == key
-    except DecoopError:
+        os.link(image.resolve(), target)
+    except OSError:  # another disk, or one without links
         return False
+    return True
 
 
-def _escaped(char: str) -> str:
-    return f"%{ord(char):02X}"
+def _copy(image: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copy2(image, scratch)
 
 
-def _cut(name: str) -> str:
-    return os.fsencode(name)[:NAME_BYTES].decode(errors="ignore")
+def _holds(path: Path, image: Path, key: str) -> bool:
+    return path.is_file() and (path.samefile(image) or _key(path) == key)
+
+
+def _key(path: Path) -> str | None:
+    try:
+        return content_key(path).hex()
+    except DecoopError:
+        return None

@@ -70,7 +70,7 @@ def labelled_images(args: argparse.Namespace, known: Collection[str] = (), new: 
     junk = list(find_images(args.junk)) if args.junk and args.junk.is_dir() else []
     if args.junk and not junk:
         raise DecoopError(f"{args.junk} is not a folder that holds images.")
-    return read_sources(args.sources, known, junk)
+    return read_sources(args.sources, known, junk, list(map(str, new)))
 
 
 def add_model(parser: argparse.ArgumentParser, with_device: bool = True) -> None:

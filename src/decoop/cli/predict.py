@@ -1,24 +1,24 @@
 """decoop predict."""
 
 import argparse
+import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from decoop.classifier.sorting import UNLISTED_FOLDER, Sorter, folder_name
+from decoop.classifier.sorting import sorting_into
 from decoop.cli import options
-from decoop.cli.predict_rows import Row, print_rows
+from decoop.cli.predict_rows import outliving_readers, print_rows
 from decoop.errors import DecoopError
 from decoop.inputs.folders import find_images, report_others
-from decoop.inputs.names import DOUBTFUL_FOLDER, listing
+from decoop.inputs.names import listing
+from decoop.inputs.sorted_folder import RECORD
 from decoop.util.console import log, progress
+from decoop.util.files import check_writable
 from decoop.util.outputs import PAGE
 from decoop.util.tabular import printable
-
-if TYPE_CHECKING:
-    from decoop.api import Answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,49 +38,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    sorter = Sorter(args.sort_into, copies=args.copy) if args.sort_into else None
-    count, widest, failed = _survey(args)
-    classifier = options.load_classifier(args)
-    from decoop.api import Unreadable
-    from decoop.classifier.review.page import ReviewPage
+    with contextlib.ExitStack() as stack:
+        if args.html or args.sort_into:
+            stack.enter_context(outliving_readers())
+        count, widest, unfound = _survey(args)
+        classifier = options.load_classifier(args)
+        from decoop.cli.predict_inbox import Inbox  # it needs torch, which a mistake in the arguments need not wait for
 
-    labels = list(map(str, classifier.classes_))
-    page = ReviewPage(labels) if args.html else None
-    if sorter:
-        sorter.check(labels)
-
-    def rows() -> Iterator[Row]:
-        nonlocal failed
+        sorter = stack.enter_context(sorting_into(args.sort_into, copies=args.copy)) if args.sort_into else None
+        inbox = Inbox(args, classifier, sorter)
         answers = classifier.stream(_images(args, lambda _: None), cached=not args.no_cache)
-        for answer in progress("Classifying", answers, total=count, unit="image", disable=sys.stdout.isatty()):
-            path = Path(str(answer.image))
-            if isinstance(answer, Unreadable):
-                failed += 1
-                log.error(printable(f"{path}: {answer.reason}"))
-                continue
-            is_listed = answer.is_listed or args.keep_all
-            is_sure = answer.probabilities.max() >= args.min_probability
-            own = _rows(answer, labels, args.top_k if is_listed and is_sure else 0)
-            yield from own
-            if page:
-                page.add(path, answer.embedding, answer.probabilities, is_listed)
-            if sorter:
-                apart = DOUBTFUL_FOLDER if is_listed else UNLISTED_FOLDER
-                try:
-                    sorter.place(path, folder_name(own[0].label) if own[0].label else apart)
-                except DecoopError as error:
-                    failed += 1
-                    log.error(printable(f"{path} was not sorted: {error}"))
-
-    print_rows(rows(), args.format, (widest, max(map(len, labels))))
-    if page:
-        shown = page.save(args.html, classifier.model_.provenance)
-        log.info(f"Wrote {args.html} with {shown} images to review. Open it in a browser.")
-    if sorter and sorter.counts:
-        log.info(f"Sorted into {args.sort_into}: {', '.join(f'{n} {what}' for what, n in sorter.counts.items())}.")
-    if failed:
-        log.error(f"{failed} path(s) could not be read{' or sorted' if sorter else ''}. The others were answered.")
-    return 1 if failed else 0
+        shown = progress("Classifying", answers, total=count, unit="image", disable=sys.stdout.isatty())
+        print_rows(chain.from_iterable(map(inbox.rows, shown)), args.format, (widest, max(map(len, inbox.labels))))
+        inbox.finish()
+        if failed := unfound + inbox.failed:
+            log.error(f"{failed} path(s) could not be read{' or sorted' if sorter else ''}. The others were answered.")
+        return 1 if failed else 0
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -93,6 +66,7 @@ def _check(args: argparse.Namespace) -> None:
     if args.html:
         PAGE.check(args.html)
     if args.sort_into:
+        check_writable(args.sort_into / RECORD)
         target, places = args.sort_into.resolve(), {path.resolve() for path in args.paths}
         # Among other paths, as `inbox/*` gives it, the folder itself is only passed over.
         if places == {target} or any(target in place.parents for place in places):
@@ -125,18 +99,3 @@ def _images(
             yield path
         else:
             report(f"{printable(str(path))}: no such file or folder")
-
-
-def _rows(answer: "Answer", labels: Sequence[str], count: int) -> list[Row]:
-    """The `count` best labels. With none, one row that has an empty label beside the best probability."""
-    listed_score = answer.listed_score and round(answer.listed_score, 6)
-    return [
-        Row(
-            str(answer.image),
-            labels[label] if count else "",
-            round(float(answer.probabilities[label]), 6),
-            round(answer.base_score, 6),
-            listed_score,
-        )
-        for label in (-answer.probabilities).argsort(kind="stable")[: count or 1]
-    ]

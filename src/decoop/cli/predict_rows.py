@@ -1,9 +1,11 @@
 """What `decoop predict` prints."""
 
+import contextlib
 import json
+import os
 import sys
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TextIO, cast
 
 from decoop.util.tabular import printable, write_csv
 
@@ -34,3 +36,34 @@ def print_rows(rows: Iterator[Row], form: str, widths: tuple[int, int]) -> None:
         print(line(*Row._fields))
         for path, label, *scores in rows:
             print(line(printable(path), printable(label), *("" if x is None else f"{x:.3f}" for x in scores)))
+
+
+@contextlib.contextmanager
+def outliving_readers() -> Iterator[None]:
+    """For work that must be finished even if nobody reads to the end of what it prints, as under `| head`."""
+    out, err = (cast(TextIO, _Unheard(stream)) for stream in (sys.stdout, sys.stderr))
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        yield
+        out.flush()
+
+
+class _Unheard:
+    """A stream that goes nowhere once its pipe is closed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> None:
+        self._try(lambda: self.stream.write(text))
+
+    def flush(self) -> None:
+        self._try(self.stream.flush)
+
+    def _try(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())

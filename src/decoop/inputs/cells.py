@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from decoop.errors import DecoopError
@@ -15,6 +16,13 @@ NAME_HEADERS = LABEL_HEADERS | {
     *("name", "names", "classes", "classnames", "newclass", "newclasses", "newnames", "labelname", "labeltext"),
     *("classlabel", "categories", "categoryname", "breed", "breeds", "species"),
 }
+# What a spreadsheet would not keep as it is: a formula, or a number, date or truth value. Whole numbers are safe.
+# The review page's script reads this pattern too.
+FRAGILE = re.compile(
+    r"\s*[=+\-@]|(?![1-9]\d{0,10}$|0$)"
+    r"((jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)?[ .,:/$(-]*\d[\d .,:/%)-]*(e[+-]?\d+)?$|true$|false$",
+    re.IGNORECASE,
+)
 
 Row = tuple[int, list[str]]  # line number, cells
 
@@ -39,9 +47,13 @@ def letters(header: str) -> str:
 
 
 def unescaped(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
-    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+    """Without the apostrophe that keeps a spreadsheet from changing it."""
+    return cell[1:] if cell.startswith("'") and (FRAGILE.match(cell[1:]) or is_number(cell[1:])) else cell
 
 
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell))
+
+
+def as_number(cell: str) -> Decimal | None:
+    return Decimal(cell.replace(",", ".")) if is_number(cell) else None

@@ -38,6 +38,15 @@ def refuse_near_twins(names: Iterable[str]) -> None:
             )
 
 
+def respellings(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """For each label, the `known` name that reads like it, or else the label itself."""
+    spellings = {name_key(name): name for name in known}
+    respelled = {label: spellings.get(name_key(label), label) for label in dict.fromkeys(labels)}
+    check_class_count(len(respelled))
+    refuse_near_twins(respelled.values())
+    return respelled
+
+
 def check_class_count(count: int) -> None:
     if count > MAX_CLASSES:
         raise DecoopError(f"{count:,} classes are over the limit of {MAX_CLASSES:,}.")

@@ -50,19 +50,19 @@ def folder_label(folder: Path) -> str:
     """The label that a class folder stands for. This undoes `folder_name`, and leaves any other name as it is."""
     name = tidy(folder.name)
     labels = [unquote(name, "latin-1")]
-    if re.search(r" [0-9a-f]{16}$", name):
+    if is_cut(name):
         labels += {placement.label for placement in read_record(folder.parent)}
     return next((label for label in labels if tidy(folder_name(label)) == name), name)
 
 
 def read_record(root: Path) -> Iterator[Placement]:
     """The oldest first. A line that a kill has cut short is passed over, as is any other that is not ours."""
-    with contextlib.suppress(FileNotFoundError), (root / RECORD).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), (root / RECORD).open("rb") as file:
         for line in file:
             with contextlib.suppress(ValueError):
                 match json.loads(line):
-                    case [str(), str(name), str(folder), *more] as fields if _is_plain(name) and _is_plain(folder):
-                        if list(map(type, more)) in ([], [bool, str]):
+                    case [str(key), str(name), str(folder), *more] as fields if _is_ours(key, name, folder):
+                        if list(map(type, more)) in ([], [bool, str]):  # version 0.1 wrote no more
                             yield Placement(*fields)
 
 
@@ -79,8 +79,13 @@ def cut(name: str) -> str:
     return os.fsencode(name)[:NAME_BYTES].decode(errors="ignore")
 
 
-def _is_plain(name: str) -> bool:
-    return name not in ("", "..") and Path(name).name == name and "\0" not in name
+def is_cut(folder: str) -> bool:
+    return bool(re.search(r" [0-9a-f]{16}$", folder))
+
+
+def _is_ours(key: str, *names: str) -> bool:
+    are_plain = all(name not in ("", "..") and Path(name).name == name and "\0" not in name for name in names)
+    return are_plain and bool(re.fullmatch("[0-9a-f]{32}", key))
 
 
 def _escaped(char: str) -> str:

@@ -1,14 +1,17 @@
-"""Labelled images from several folders and tables, of which the tables may correct the rest."""
+"""Labelled images from several folders and tables, with one spelling for each label."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from decoop.inputs.content import content_keys
-from decoop.inputs.labelled import Labelled, read_labelled, refuse_two_labels
-from decoop.inputs.names import NONE_OF_THESE, listing, name_key
-from decoop.inputs.tables import is_from_review_page
+from decoop.errors import DecoopError
+from decoop.inputs.answers import latest_labels
+from decoop.inputs.cells import as_number
+from decoop.inputs.labelled import Labelled, read_folder
+from decoop.inputs.names import NONE_OF_THESE, listing, name_key, respellings
+from decoop.inputs.sorted_folder import RECORD
+from decoop.inputs.tables import Entry, read_entries
 from decoop.util.console import log
 
 
@@ -19,30 +22,35 @@ class Sources:
     reviewed: list[bool]  # for each labelled image, whether the review page picked it
 
 
-class _Row(NamedTuple):
-    path: Path
-    label: str
-    is_reviewed: bool
-
-
-def read_sources(sources: Sequence[Path], known: Collection[str] = (), junk: Sequence[Path] = ()) -> Sources:
-    """For an image with two labels, a table overrides a folder or `junk`, and a later table an earlier one."""
+def read_sources(
+    sources: Sequence[Path], known: Collection[str] = (), junk: Sequence[Path] = (), new: Collection[str] = ()
+) -> Sources:
+    """A label that reads like a `known` one takes its spelling. `new` are the names that were given without images."""
     spellings, empty = [*known, NONE_OF_THESE], []
-    by_content = _by_content(Labelled(list(junk), [NONE_OF_THESE] * len(junk)), is_reviewed=False)
+    folders, filed, tables = [], [Entry(path, NONE_OF_THESE, path.parent) for path in junk], []
     for source in sorted(sources, key=lambda source: not source.is_dir()):
-        found = read_labelled(source, spellings)
-        spellings += set(found.labels)
-        empty += found.empty
-        own = _by_content(found, is_reviewed=not source.is_dir() and is_from_review_page(source))
-        pairs = [(by_content[key][0], own[key][0]) for key in own if key in by_content]
-        if changed := [(old, new) for old, new in pairs if old.label != new.label]:
-            if source.is_dir():
-                both = [row for pair in changed for row in pair]
-                refuse_two_labels([row.path for row in both], [row.label for row in both])
-            log.info(f"{source} changes the label of {listing([old.path for old, _ in changed])}.")
-        by_content |= own
+        is_sorted = (source / RECORD).exists()  # its classes may all be doubtful, or have been emptied by hand
+        if source.is_dir():
+            found = read_folder(source, set(map(name_key, spellings)))
+            own = [Entry(path, label, source) for path, label in zip(found.paths, found.labels, strict=True)]
+            empty += [] if is_sorted else found.empty
+        elif source.exists():
+            own = read_entries(source)
+        else:
+            raise DecoopError(f"There is no folder or file {source}.")
+        if not own and not is_sorted:
+            raise DecoopError(f"No labelled images in {source}. It needs a folder of images for each class.")
+        spelled = respellings((entry.label for entry in own if entry.label), spellings)
+        spellings += spelled.values()
+        if source.is_dir():
+            folders.append(source)
+            filed += _relabelled(own, spelled)
+        else:
+            tables.append(_relabelled(own, spelled))
+    certain = {*known, *new, *empty, *(entry.label for entry in filed)}
+    answered = [entry for table in tables for entry in _with_numbers_restored(table, {*spellings, *certain}, certain)]
 
-    rows = [row for copies in by_content.values() for row in copies]
+    rows = latest_labels(filed, answered, folders)
     listed = [row for row in rows if row.label != NONE_OF_THESE]
     with_images = {name_key(label) for label in (NONE_OF_THESE, *(row.label for row in listed))}
     return Sources(
@@ -56,9 +64,21 @@ def read_sources(sources: Sequence[Path], known: Collection[str] = (), junk: Seq
     )
 
 
-def _by_content(found: Labelled, is_reviewed: bool) -> dict[object, list[_Row]]:
-    """Each image with its copies. One that cannot be read is left for the step that decodes it to report."""
-    rows: dict[object, list[_Row]] = {}
-    for path, label, key in zip(found.paths, found.labels, content_keys(found.paths), strict=True):
-        rows.setdefault(key if isinstance(key, bytes) else path, []).append(_Row(path, label, is_reviewed))
-    return rows
+def _with_numbers_restored(table: list[Entry], names: Iterable[str], certain: Collection[str]) -> list[Entry]:
+    """A spreadsheet saves 0012 as 12, and 1.50 as 1.5. No spreadsheet has touched the `certain` names."""
+    labels, by_value, restored = {entry.label for entry in table}, defaultdict(list), {}
+    for name in sorted(set(names) - labels):
+        by_value[as_number(name)].append(name)
+    for label in sorted(labels - set(certain)):
+        value = as_number(label)
+        if value is None or not (longer := [name for name in by_value[value] if len(name) > len(label)]):
+            continue
+        if len(longer) > 1:
+            raise DecoopError(f"{table[0].source} has the label {label}, which could be any of {listing(longer)}.")
+        restored[label] = longer[0]
+        log.info(f"Reading {label} in {table[0].source} as {longer[0]}. If it is another class, give it after --new.")
+    return _relabelled(table, restored)
+
+
+def _relabelled(entries: list[Entry], labels: dict[str, str]) -> list[Entry]:
+    return [entry._replace(label=labels.get(entry.label, entry.label)) for entry in entries]

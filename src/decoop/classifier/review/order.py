@@ -6,16 +6,19 @@ image weighted by the model's doubt. benchmarks/review_order.py measures it.
 
 import numpy as np
 
-LEAST_DOUBT = 1e-3  # so that a model that is sure of everything still gets a varied choice
+# Added to each image's doubt. A class whose name misleads the model is given another's label with confidence.
+BASE_DOUBT = 0.3
+REJECTED_WEIGHT = 0.1  # of an image that seems to be of no class. A large group of them still gets a turn
 
 
-def labelling_order(embeddings: np.ndarray, confidence: np.ndarray, count: int) -> list[int]:
+def labelling_order(embeddings: np.ndarray, confidence: np.ndarray, is_listed: np.ndarray, count: int) -> list[int]:
     """Up to `count` rows, the most useful first. `confidence` [images] is the probability of the best label."""
     if not len(embeddings):
         return []
     centred = embeddings - embeddings.mean(axis=0)
     directions = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-6)
-    similarity, doubt = (directions @ directions.T).clip(min=0), (1 - confidence.astype(float)).clip(min=LEAST_DOUBT)
+    similarity = (directions @ directions.T).clip(min=0)
+    doubt = (1 - confidence.astype(float) + BASE_DOUBT) * np.where(is_listed, 1, REJECTED_WEIGHT)
     covered = np.zeros(len(doubt), similarity.dtype)  # each image's similarity to the nearest chosen one
     gains, order = doubt @ similarity, []
     for _ in range(min(count, len(doubt))):

@@ -1,131 +1,222 @@
-// Names and paths come from users, so they enter the page only as text and never as markup.
-"use strict";
+// What the page shows and does. Names and paths come from users, so they enter it only as text and never as markup.
 
-const byId = (id) => document.getElementById(id);
-const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
-const { task, labels, none, total, images } = JSON.parse(byId("data").textContent);
+const MATCHES = 30;
+const UNUSED_SHOWN = 200;
+const DOUBLE_CLICK = 350; // milliseconds
 
-// As decoop.names.name_key, so that a typed name finds the class that it means.
-const nameKey = (name) => name.normalize("NFKC").replace(/[\s_]+/g, " ").trim().toLowerCase();
-const spellings = new Map([...labels, none].map((name) => [nameKey(name), name]));
-const answers = new Map(); // image -> label
+const one = (selector) => document.querySelector(selector);
+const typed = one("#typed");
+const zoom = one("#zoom");
+const examples = new Map(data.examples);
 
-function withStorage(image, action) {
-  try {
-    return action(localStorage, `decoop ${task} ${image.key}`);
-  } catch {
-    byId("unsaved").hidden = false; // it is blocked, or full
+let position = 0; // past the last image is the closing screen
+let undoable = []; // the answers since the last move by hand, each as [position, the label before]
+let choices = []; // those on the screen, each as { label, key, percent }
+let highlighted = -1; // the one that Enter takes
+let clickedAt = -Infinity;
+const drafts = new Map(); // position -> text that has been typed and not confirmed
+
+// As `tidy` and `name_key` in names.py, so that a typed name finds the class that it means.
+const tidy = (name) => name.normalize("NFC").replace(/[\u200b\u2060\ufeff]/g, "").replace(/\s+/g, " ").trim();
+const nameKey = (name) =>
+  tidy(name.replace(/[\uff01-\uff5e]/g, (wide) => wide.normalize("NFKC")).replaceAll("_", " ")).toUpperCase().toLowerCase();
+const withoutAccents = (key) => key.normalize("NFD").replace(/[\u0300-\u036f]/g, "");
+const searchable = (label) => ({ label, exact: nameKey(label), plain: withoutAccents(nameKey(label)) });
+const listed = [...labels, none].map(searchable);
+const given = () => new Set(toDownload().map(([, answer]) => answer.label).filter(Boolean));
+const isNew = (label) => label !== none && !known.has(label);
+
+function offerBest(image) {
+  choices = image.choices.map(([label, share], rank) => ({ label, key: `${rank + 1}`, percent: `${Math.round(100 * share)}%` }));
+  choices.push({ label: none, key: "0" });
+  const preferred = labelOf(image) || image.predicted;
+  if (!choices.some(({ label }) => label === preferred)) choices.unshift({ label: preferred });
+  highlighted = choices.findIndex(({ label }) => label === preferred);
+}
+
+function offerMatches(text) {
+  const wanted = searchable(text);
+  const words = wanted.plain.split(" ");
+  const rank = ({ exact, plain }) => [exact === wanted.exact, plain === wanted.plain, plain.startsWith(wanted.plain), true].indexOf(true);
+  const matches = [...listed, ...[...given()].filter(isNew).map(searchable)]
+    .filter(({ plain }) => words.every((word) => plain.includes(word)))
+    .sort((first, second) => rank(first) - rank(second));
+  choices = matches.slice(0, MATCHES).map(({ label }) => ({ label }));
+  if (matches[0]?.exact !== wanted.exact) choices.push({ label: tidy(text) });
+  highlighted = matches.length < 2 || rank(matches[0]) < 2 ? 0 : -1; // Enter does not guess among several
+}
+
+// Another image that shows the label: one that the person has given it, or else the model's surest.
+function exampleOf(label) {
+  const other = images.find((image, index) => index !== position && labelOf(image) === label);
+  const example = examples.get(label);
+  if (other && !example?.isGiven) return { picture: other.picture, isGiven: true };
+  const isContradicted = example && ![label, ""].includes(labelOf(example));
+  return example?.key === images[position].key || isContradicted ? undefined : example;
+}
+
+function choiceRow({ label, key, percent }, index) {
+  const row = one("#choice").content.firstElementChild.cloneNode(true);
+  const example = label === none ? undefined : exampleOf(label);
+  const note = isNew(label) ? "a new class" : example ? `example: ${example.isGiven ? "labelled by you" : "the model's guess"}` : "";
+  for (const [part, text] of Object.entries({ kbd: key, bdi: label, small: note, data: percent })) row.querySelector(part).textContent = text ?? "";
+  if (example) row.querySelector("img").src = example.picture;
+  else row.querySelector("img").remove();
+  const button = row.querySelector("button");
+  button.classList.toggle("default", index === highlighted);
+  button.setAttribute("aria-pressed", label === labelOf(images[position]));
+  button.onclick = () => answer(label);
+  return row;
+}
+
+function showChoices() {
+  one("#choices").replaceChildren(...choices.map(choiceRow));
+}
+
+function showStatus() {
+  const [labelled, unsaved] = [images.filter(labelOf).length, unsavedCount()];
+  one("#counts").textContent = `${Math.min(position + 1, images.length)} of ${images.length} · ${labelled} labelled`;
+  one("#unsaved").textContent = unsaved ? `${unsaved} not downloaded` : "";
+  one("#download").disabled = !toDownload().length;
+  one("#previous").disabled = position === 0;
+  one("#next").disabled = position === images.length;
+
+  const [draft] = [...drafts].filter(([at]) => at !== position || document.activeElement !== typed);
+  const warnings = [];
+  if (draft) warnings.push(`“${draft[1]}” is typed for image ${draft[0] + 1}, but is no answer until you choose it.`);
+  if (!storageWorks) warnings.push("This browser does not keep your answers. Download them before you close the page.");
+  one("#warning").textContent = warnings.join(" ");
+  one("#warning").hidden = !warnings.length;
+
+  const received = given();
+  const unused = data.unused.filter((label) => !received.has(label));
+  one("#unused").hidden = !unused.length;
+  one("#unused summary").textContent = `No image has received ${unused.length} of the labels`;
+  one("#unused p").textContent = unused.slice(0, UNUSED_SHOWN).join(" · ") + (unused.length > UNUSED_SHOWN ? " …" : "");
+  one("#last").hidden = !undoable.length;
+  one("#last bdi").textContent = undoable.length ? labelOf(images[undoable.at(-1)[0]]) : "";
+}
+
+function show() {
+  const image = images[position];
+  one("main").hidden = !image;
+  one("#end").hidden = Boolean(image);
+  choices = [];
+  if (image) {
+    one("#photo").src = image.picture;
+    one("figcaption").textContent = one("figcaption").title = image.name;
+    one("main").classList.toggle("is-searching", drafts.has(position));
+    if (drafts.has(position)) offerMatches(drafts.get(position));
+    else offerBest(image);
   }
+  showChoices();
+  showStatus();
 }
 
-function answer(image, label) {
-  withStorage(image, (storage, key) => (label ? storage.setItem(key, label) : storage.removeItem(key)));
-  show(image, label);
+function goTo(wanted) {
+  position = Math.max(0, Math.min(wanted, images.length));
+  typed.value = drafts.get(position) ?? "";
+  typed.blur();
+  show();
+  one("aside").scrollTop = 0;
 }
 
-function answerAndGoOn(image, label) {
-  answer(image, label);
-  move(image, 1);
+function move(wanted) {
+  undoable = [];
+  goTo(wanted);
 }
 
-function show(image, label) {
-  if (label) {
-    answers.set(image, label);
-    if (!spellings.has(nameKey(label))) {
-      spellings.set(nameKey(label), label);
-      byId("labels").append(new Option(label, label));
-    }
-  } else {
-    answers.delete(image);
-  }
-  image.card.className = !label ? "" : label === image.predicted ? "kept" : "changed";
-  for (const [name, button] of image.buttons) button.setAttribute("aria-pressed", name === label);
-  const input = image.card.querySelector("input");
-  input.value = label && !image.buttons.has(label) ? label : "";
-  input.className = input.value && "chosen";
-  image.card.querySelector("strong").hidden = !label || label === none || labels.includes(label);
-
-  const changed = [...answers].filter(([{ predicted }, given]) => given !== predicted).length;
-  byId("progress").textContent = `${answers.size} of ${images.length} labelled, ${changed} changed`;
-  byId("download").disabled = !answers.size;
+function answer(label) {
+  undoable.push([position, labelOf(images[position])]);
+  setAnswer(images[position], label);
+  drafts.delete(position);
+  goTo(position + 1);
 }
 
-function move(image, steps) {
-  const { card } = images[images.indexOf(image) + steps] ?? image;
-  card.focus({ preventScroll: true });
-  card.scrollIntoView({ block: "nearest" });
+// The answer that was just given. After a move by hand, it is that of the image on the screen.
+function takeBack() {
+  const [at, label] = undoable.pop() ?? [position, ""];
+  if (images[at] && labelOf(images[at]) !== label) setAnswer(images[at], label);
+  goTo(at);
 }
 
-function addCard(image) {
-  const card = (image.card = fromTemplate("card"));
-  const input = card.querySelector("input");
-  card.querySelector("img").src = image.thumbnail;
-  card.querySelector("small").textContent = card.querySelector("small").title = image.name;
+function highlight(steps) {
+  highlighted = Math.max(0, Math.min(highlighted + steps, choices.length - 1));
+  showChoices();
+  one(".default")?.scrollIntoView({ block: "nearest" });
+}
 
-  const choices = image.choices.map(([name, probability], rank) => [rank + 1, name, `${Math.round(100 * probability)}%`]);
-  choices[image.predicted === none ? "unshift" : "push"]([0, none, ""]);
-  image.buttons = new Map();
-  const keys = {
-    Enter: () => answerAndGoOn(image, answers.get(image) ?? image.predicted),
-    Backspace: () => answer(image, null),
-    Delete: () => answer(image, null),
-    ArrowLeft: () => move(image, -1),
-    ArrowRight: () => move(image, 1),
-    "/": () => (input.focus(), input.select()),
+function dropDraft() {
+  drafts.delete(position);
+  goTo(position);
+}
+
+function actionOf(key, target) {
+  const always = {
+    Enter: () => (choices[highlighted] ? answer(choices[highlighted].label) : highlight(1)),
+    ArrowDown: () => highlight(1),
+    ArrowUp: () => highlight(-1),
+    Escape: dropDraft,
   };
-  for (const [key, name, percent] of choices) {
-    const button = fromTemplate("choice");
-    [key, name, percent].forEach((text, part) => (button.children[part].textContent = text));
-    button.onclick = () => (answers.get(image) === name ? answer(image, null) : answerAndGoOn(image, name));
-    keys[key] = () => answerAndGoOn(image, name);
-    image.buttons.set(name, button);
-    input.before(button);
-  }
+  if (target === typed) return key === "Enter" && !drafts.has(position) ? undefined : always[key];
+  if (key === "Enter" && target.matches("button, summary")) return undefined; // reached with Tab
+  const choice = choices.find((choice) => choice.key === key);
+  const [back, on] = [() => move(position - 1), () => move(position + 1)];
+  const moves = { ArrowLeft: back, PageUp: back, ArrowRight: on, PageDown: on, Home: () => move(0), End: () => move(images.length - 1) };
+  const others = { ...always, ...moves, Backspace: takeBack, Delete: takeBack, "/": () => typed.focus() };
+  return choice ? () => answer(choice.label) : others[key];
+}
 
-  card.onkeydown = (event) => {
-    if (event.target === input || event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
+document.onkeydown = (event) => {
+  // Safari ends an input method's composition before it sends the Enter that confirmed it.
+  if (event.isComposing || event.keyCode === 229 || event.ctrlKey || event.metaKey || event.altKey || zoom.open) return;
+  const action = actionOf(event.key, event.target);
+  if (action) {
     event.preventDefault();
-    if (!event.repeat || event.key.startsWith("Arrow")) keys[event.key](); // a held key must not label unseen images
-  };
-  const typed = () => input.value.replace(/\s+/g, " ").trim();
-  const known = () => spellings.get(nameKey(typed()));
-  input.oninput = (event) => {
-    const isFromList = !event.inputType || event.inputType === "insertReplacementText";
-    if (isFromList && known()) answerAndGoOn(image, known());
-  };
-  input.onkeydown = (event) => {
-    if (event.isComposing) return;
-    if (event.key === "Enter" && nameKey(typed())) answerAndGoOn(image, known() ?? typed());
-    if (event.key === "Escape") {
-      input.value = "";
-      move(image, 0);
-    }
-  };
-  input.onblur = () => answer(image, known() ?? answers.get(image)); // only Enter makes a new class of half a word
-  document.querySelector("main").append(card);
-}
+    if (!event.repeat || /^(Arrow|Page)/.test(event.key)) action(); // a held key must not label unseen images
+  } else if (/^\p{L}$/u.test(event.key)) {
+    typed.focus(); // and the letter goes there
+  }
+};
 
-function download() {
-  // A spreadsheet would run text that starts like a formula. `decoop fit` takes the apostrophe off again.
-  const cell = (text) => `"${text.replace(/^(?=[=+\-@])/, "'").replaceAll('"', '""')}"`;
-  const rows = images.filter((image) => answers.has(image)).map((image) => [image.path, answers.get(image), image.predicted]);
-  const lines = ["path,label,predicted", ...rows.map((row) => row.map(cell).join(","))];
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([`\ufeff${lines.join("\n")}\n`], { type: "text/csv" })); // the mark is for Excel
-  // A later table overrides an earlier one, and with the time in its name `corrections-*.csv` has them in order.
-  link.download = `corrections-${new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}.csv`;
-  link.click();
-}
+// A click leaves the focus where it was, so that Enter goes on answering and does not press the button again.
+document.onmousedown = (event) => {
+  if (event.target.closest("button, summary")) event.preventDefault();
+};
 
-function restore() {
-  for (const image of images) show(image, withStorage(image, (storage, key) => storage.getItem(key)));
+// The second half of a double click would answer the next image, unseen. Not every browser counts a finger's taps.
+function ignoreSecondClick(event) {
+  if (event.detail > 1 || event.timeStamp - clickedAt < DOUBLE_CLICK) event.stopPropagation();
+  else clickedAt = event.timeStamp;
 }
+one("aside").addEventListener("click", ignoreSecondClick, { capture: true });
 
-for (const name of labels) byId("labels").append(new Option(name, name));
-byId("shown").textContent = `${images.length} of the ${total.toLocaleString("en")}`;
-byId("download").onclick = download;
-byId("download").disabled = true;
-images.forEach(addCard);
+document.onclick = ({ target, offsetX, offsetY }) => {
+  if (zoom.open) return zoom.close();
+  if (!target.matches("img")) return;
+  const isPhoto = target.id === "photo";
+  zoom.firstChild.src = target.src;
+  zoom.firstChild.style.width = zoom.firstChild.style.height = isPhoto ? "200%" : "100%";
+  zoom.showModal();
+  // The clicked point comes to the middle.
+  zoom.scrollTo((offsetX / target.width) * zoom.scrollWidth - zoom.clientWidth / 2, (offsetY / target.height) * zoom.scrollHeight - zoom.clientHeight / 2);
+};
+
+typed.oninput = () => {
+  if (nameKey(typed.value)) drafts.set(position, typed.value);
+  else drafts.delete(position);
+  show();
+};
+typed.onfocus = typed.onblur = showStatus;
+one("#previous").onclick = () => move(position - 1);
+one("#next").onclick = () => move(position + 1);
+one("#undo").onclick = takeBack;
+one("#download").onclick = () => (download(), typed.blur(), showStatus());
+one("#shown").textContent = `${images.length} of the ${data.total.toLocaleString("en")}`;
+addEventListener("storage", () => (restore(), show())); // from another tab
+addEventListener("beforeunload", (event) => {
+  if (drafts.size || (!storageWorks && unsavedCount())) event.preventDefault();
+});
+
 restore();
-addEventListener("storage", restore); // from another tab
-if (images.length) move(images.find((image) => !answers.has(image)) ?? images[0], 0);
+goTo([...images.map(labelOf), ""].indexOf(""));
