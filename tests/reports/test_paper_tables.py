@@ -70,7 +70,7 @@ def test_a_few_shot_row_is_one_recipe_or_says_how_its_columns_differ(decoop):
         ("CoOp, OPTIM.LR 0.1", "40.00", "50.10"),
         ("CoOp, OPTIM.LR 0.2", "", "50.20"),
     ]
-    assert "The columns of CoOp, OPTIM.LR 0.1 also differ in OPTIM.MAX_EPOCH." in out
+    assert "CoOp, OPTIM.LR 0.1 has other values of OPTIM.MAX_EPOCH for some" in out
     assert "1 shot: Missing seeds of CoOp, OPTIM.LR 0.1 on dtd: 2." in out
 
 

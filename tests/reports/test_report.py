@@ -60,6 +60,19 @@ def test_runs_that_differ_are_never_averaged(decoop):
     ]
 
 
+def test_a_recipe_with_settings_for_each_dataset_is_one_row_but_other_code_is_not(decoop):
+    for dataset, rate, value in (("dtd", 0.1, 40), ("eurosat", 0.2, 50)):
+        add_run("SHIP", dataset, 1, value, {"OPTIM.LR": rate}, config={"OPTIM.LR": rate})
+        add_run("Mine", dataset, 1, value, {"OPTIM.LR": 0.1, "SOURCE": dataset[0]}, config={"OPTIM.LR": 0.1})
+    out = decoop("report", "runs", "--table", "auroc").out
+    assert rows_of(out)[1:] == [
+        ["SHIP", "1", "40.00", "50.00", "45.00"],
+        ["Mine, SOURCE d", "1", "40.00", "", ""],
+        ["Mine, SOURCE e", "1", "", "50.00", ""],
+    ]
+    assert "SHIP has other values of OPTIM.LR for some datasets" in out
+
+
 def test_missing_seeds_are_named_and_partial_rows_get_no_average(decoop, grid):
     add_run("CoOp", "dtd", 1, 50)
     add_run("CoOp", "dtd", 1, 50)  # a copy

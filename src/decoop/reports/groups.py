@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,18 +134,18 @@ def _place(name: str, known: Collection[str]) -> int:
 
 
 def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence[DataIdentity]) -> list[Record]:
-    """A method that was run in several ways under the same conditions gets a row for each, named by what differs."""
-    rivals: dict[str, dict[Conditions, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    """A method that was run in several ways gets a row for each, named by the settings that differ."""
+    methods = defaultdict(list)
     defaults: dict[str, Record] = defaultdict(dict)
     pools = defaultdict(set)
     for run, dataset, identity in zip(runs, datasets, identities, strict=True):
         method, config = run.record["method"], run.record.get("config", {})
-        rivals[method][Conditions.of(run.record)].append(run)
+        methods[method].append(run)
         pools[method, dataset].add(identity.pool)
         # Some settings are recorded only where they are not the default. Another program's checkpoint has none of ours.
         if run.record.get("shots") or run.is_zero_shot:
             defaults[method] |= {key: config[key] for key in config.keys() - run.record["settings"].keys()}
-    keys = {method: sorted(set().union(*map(differing_keys, own.values()))) for method, own in rivals.items()}
+    keys = {method: _row_keys(own) for method, own in methods.items()}
 
     def variant(run: Run, dataset: str, identity: DataIdentity) -> Record:
         method, settings = run.record["method"], run.record["settings"]
@@ -153,6 +153,24 @@ def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence
         return {key: settings.get(key, defaults[method].get(key)) for key in keys[method]} | pool
 
     return list(map(variant, runs, datasets, identities))
+
+
+def _row_keys(runs: Sequence[Run]) -> list[str]:
+    """The settings that tell one method's rows apart.
+
+    Many recipes set a config key for each dataset or number of shots, and their runs still make one row. What the
+    config does not hold, such as the method's code and the weights, must be the same on every dataset.
+    """
+
+    def differing_within(kind: Callable[[Record], Hashable]) -> set[str]:
+        alike = defaultdict(list)
+        for run in runs:
+            alike[kind(run.record)].append(run)
+        return set().union(*map(differing_keys, alike.values()))
+
+    in_one_cell = differing_within(lambda record: (Conditions.of(record), record["dataset"]))
+    configured = {"DESCRIPTIONS", *(key for run in runs for key in run.record.get("config", ()))}
+    return sorted(in_one_cell | (differing_within(Conditions.of) - configured))
 
 
 def _dataset_labels(runs: Sequence[Run], identities: Sequence[DataIdentity]) -> list[str]:

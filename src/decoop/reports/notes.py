@@ -22,7 +22,7 @@ def notes_on(groups: Sequence[Group]) -> Iterator[str]:
     for shots, own in columns.items():
         for note in (*_missing_seeds(own), *_collapsed_seeds(own), *_fewer_shots(own), *_other_shots(own)):
             yield f"{shots}: {note}" if len(columns) > 1 else note
-    yield from _settings_by_shots(groups)
+    yield from _changing_settings(groups)
     yield from ignored_keys(groups)
 
 
@@ -90,11 +90,10 @@ def _other_shots(groups: Sequence[Group]) -> Iterator[str]:
         yield f"{method} had other shots than {other} on {dataset}, with seed(s) {listing(seeds)}."
 
 
-def _settings_by_shots(groups: Sequence[Group]) -> Iterator[str]:
-    """Some recipes have a schedule for each number of shots, and their runs still make one row."""
+def _changing_settings(groups: Sequence[Group]) -> Iterator[str]:
     rows: dict[str, list[Run]] = defaultdict(list)
     for group in groups:
         rows[group.method].extend(group.runs.values())
     for row, runs in rows.items():
         if keys := differing_keys(runs):
-            yield f"The columns of {row} also differ in {', '.join(sorted(keys))}."
+            yield f"{row} has other values of {', '.join(sorted(keys))} for some datasets or numbers of shots."
