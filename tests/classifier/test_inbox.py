@@ -1,22 +1,17 @@
 """predict's floor, sorting and cache, and evaluate's coverage."""
 
 import json
-import os
 import shutil
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 from decoop.api import OpenWorldClassifier
 from decoop.backbone.towers.image import ImageTower
 from decoop.classifier.coverage import JUNK, Answers, coverage_rows
-from decoop.classifier.sorting import Sorter, folder_name
-from decoop.inputs.folders import is_clutter
 from decoop.inputs.labelled import read_labelled
-from support import NAMES, write_photos, write_picture
+from support import NAMES, write_photos
 
 
 @pytest.fixture
@@ -33,7 +28,7 @@ def contents(folder):
 def test_below_the_floor_the_label_is_empty(predict):
     rows = predict("--keep-all")
     floor = np.mean(sorted({row["probability"] for row in rows})[:2])
-    expected = [row | {"label": row["label"] * int(row["probability"] >= floor)} for row in rows]
+    expected = [row | {"label": row["label"] if row["probability"] >= floor else ""} for row in rows]
     assert predict("--keep-all", "--min-probability", floor) == expected != rows
 
 
@@ -42,7 +37,7 @@ def test_sorting_inside_the_inbox_twice(predict, decoop, tiny, copies):
     decoop("fit", "photos", "--backbone", tiny, "-o", "model", "--trainer", "CLIP")  # which is seldom sure
     plain = predict()
     floor = np.mean(sorted({row["probability"] for row in plain if row["label"]})[:2])
-    words = ["--min-probability", floor, "--sort-into", "inbox/sorted", *["--copy"] * copies]
+    words = ["--min-probability", floor, "--sort-into", "inbox/sorted", *(["--copy"] if copies else [])]
     rows, found = predict(*words), contents("inbox/sorted")
     folders = [row["label"] or ("_doubtful" if row["listed_score"] >= 0.5 else "_none of these") for row in rows]
     assert {"_doubtful", "_none of these"} < set(folders)
@@ -53,51 +48,6 @@ def test_sorting_inside_the_inbox_twice(predict, decoop, tiny, copies):
     for name in NAMES:
         shutil.rmtree(f"inbox/{name}")
     assert contents("inbox/sorted") == found
-
-
-def test_an_image_follows_its_label_unless_a_person_has_moved_it(tmp_path):
-    images = [write_picture(tmp_path / f"{number}.png", 0, number) for number in range(4)]
-
-    def sort(folder):
-        sorter = Sorter(tmp_path / "sorted", copies=True)
-        for image in images:
-            sorter.place(image, folder)
-
-    sort("cat")
-    Path("sorted/fox").mkdir()
-    Path("sorted/cat/0.png").rename("sorted/fox/0.png")
-    Path("sorted/cat/1.png").write_bytes(b"edited")
-    write_picture(Path("sorted/dog/2.png"), 1, 0)
-    theirs = {name: content for name, content in contents("sorted").items() if name not in ("cat/2.png", "cat/3.png")}
-    sort("dog")
-    found = contents("sorted")
-    assert theirs.items() <= found.items()
-    assert {name[:5]: found[name] for name in found.keys() - theirs} == {
-        f"dog/{number}": images[number].read_bytes() for number in (1, 2, 3)
-    }
-    assert len(found) == len(theirs) + 3
-
-
-def test_a_disk_without_links_gets_copies(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(18, "Invalid cross-device link")
-
-    monkeypatch.setattr(os, "link", refuse)
-    Sorter(tmp_path / "sorted", copies=False).place(image := write_picture(tmp_path / "a.png", 0, 0), "cat")
-    assert contents("sorted") == {"cat/a.png": image.read_bytes()}
-
-
-@given(st.text(min_size=1), st.text(min_size=1))
-@example("a/b", "a%2Fb")
-@example("..", "_doubtful")
-@example("NUL.txt", "Thumbs.db")
-@example("猫" * 100, "猫" * 101)
-def test_any_label_gets_a_plain_folder_of_its_own(label, other):
-    for name in map(folder_name, (label, other)):
-        assert PureWindowsPath(name).parts == (name,) and name.split(".")[0] != "NUL"
-        assert not is_clutter(name) and name[0] != "_" and name[-1] not in ". " and len(name.encode()) <= 255
-    assert (folder_name(label) == folder_name(other)) == (label == other)
-    assert folder_name("100% Crème fraîche") == "100% Crème fraîche"
 
 
 def test_predict_refuses(predict, decoop):

@@ -53,7 +53,7 @@ def test_a_closed_pipe_stops_neither_the_sort_nor_the_page(fit, monkeypatch):
     Path("inbox/0.png").write_text("damaged")
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "w", 1) as out, open(os.dup(writer), "w", 1) as err, monkeypatch.context() as patch:
+    with os.fdopen(writer, "w", 1) as out, os.fdopen(os.dup(writer), "w", 1) as err, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", out), patch.setattr(sys, "stderr", err)
         main(["predict", "model", "inbox", "--sort-into", "sorted", "--html", "review.html"])
     assert len(list(Path("sorted").glob("*/*"))) == 12 and Path("review.html").exists()

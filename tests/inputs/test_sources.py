@@ -4,11 +4,8 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
-from decoop.errors import DecoopError
 from decoop.inputs.sources import read_sources
-from support import write_photos, write_picture
+from support import NAMES, write_photos, write_picture
 
 
 def table(name, *rows, header="path,label"):
@@ -28,12 +25,14 @@ def test_a_table_corrects_a_folder_in_either_order_and_by_content(photos):
         assert found.junk == [Path("photos/red_fox/1.png")]
 
 
-def test_a_later_table_wins_and_two_folders_may_not_disagree(photos, tmp_path):
+def test_a_later_table_wins_and_settles_what_two_folders_disagree_on(photos, tmp_path):
     first, second = (table(f"{name}.csv", f"photos/red_fox/0.png,{name}") for name in ("lynx", "puma"))
     assert read_sources([first, second]).labelled.labels == ["puma"]
     write_picture(tmp_path / "more/lynx/a.png", 0, 0)
-    with pytest.raises(DecoopError, match="The same file is in two classes"):
-        read_sources([photos, tmp_path / "more"])
+    both = [photos, tmp_path / "more"]
+    assert Counter(read_sources(both).labelled.labels) == {"lynx": 1} | dict.fromkeys(NAMES[:3], 6)
+    settled = Counter(read_sources([*both, second]).labelled.labels)
+    assert (settled["puma"], settled["lynx"], settled["red_fox"]) == (1, 0, 5)
 
 
 def test_the_pages_table_marks_its_images_and_may_hold_numbers(photos):

@@ -88,8 +88,6 @@ class Inbox:
         reasons = {"rejected": "seem to be of none of the classes", "doubtful": "are below --min-probability"}
         if parts := [f"{counts[kind]} {reason}" for kind, reason in reasons.items() if counts[kind]]:
             left = counts["rejected"] + counts["doubtful"]
-            advice = " If every image is of one of the classes, give --keep-all."
-            is_much = counts["rejected"] > MANY_REJECTED * (total - counts["given"])
-            log.info(
-                f"Left {left} of {total} images without a label: {' and '.join(parts)}.{advice if is_much else ''}"
-            )
+            log.info(f"Left {left} of {total} images without a label: {' and '.join(parts)}.")
+        if counts["rejected"] > MANY_REJECTED * (total - counts["given"]):
+            log.info("If every image is of one of the classes, give --keep-all to label them all.")
