@@ -34,7 +34,8 @@ def test_a_persons_label_comes_before_the_models(fit, decoop):
         assert Path("sorted/blue jay/renamed.png").exists()
         assert any(path.samefile("inbox/red_fox/20.png") for path in Path("sorted/_none of these").iterdir())
     os.renames("sorted/blue jay/renamed.png", "sorted/puma/renamed.png")
-    assert answers(decoop(*words))["inbox/renamed.png"] == ("puma", 1)
+    done = decoop(*words)
+    assert answers(done)["inbox/renamed.png"] == ("puma", 1) and "their label in the model: inbox/renamed" in done.err
 
 
 def test_it_counts_what_it_leaves_unlabelled(fit, decoop):

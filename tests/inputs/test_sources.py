@@ -41,6 +41,10 @@ def test_the_pages_table_marks_its_images_and_may_hold_numbers(photos):
     assert [label for label, marked in zip(found.labelled.labels, found.reviewed, strict=True) if marked] == list("112")
 
 
+def test_an_image_that_two_folders_share_counts_once(photos):
+    assert len(read_sources([photos, photos, Path(shutil.copytree(photos, "again"))]).labelled.paths) == 18
+
+
 def test_a_table_fills_an_empty_folder(photos):
     (photos / "lynx").mkdir()
     (photos / "puma").mkdir()

@@ -29,10 +29,13 @@ def latest_labels(filed: Sequence[Entry], answered: Sequence[Entry], folders: Se
     winners, changed = [], defaultdict(list)
     for in_folders, in_tables in by_image.values():
         winners += (latest := _latest(in_folders, in_tables))
-        if overruled := [entry for entry in in_folders + in_tables if entry.label not in {e.label for e in latest}]:
+        labels = {entry.label for entry in latest}
+        if overruled := [entry for entry in in_folders + in_tables if entry.label and entry.label not in labels]:
             changed[(latest or in_tables)[-1].source].append(overruled[0].path)
     for source, images in changed.items():
         log.info(f"{source} changes the label of {listing(images)}.")
+    if withdrawn := sum(not _latest_rows(in_tables)[0].label for _, in_tables in by_image.values() if in_tables):
+        log.info(f"Passed over {withdrawn} answer(s) that have been taken back.")
     return _located(winners, keys, folders)
 
 
@@ -42,6 +45,8 @@ def _latest(in_folders: list[Entry], in_tables: list[Entry]) -> list[Entry]:
     if answers and not answers[0].label:  # taken back, and with it what the page said before
         answers = _latest_rows([entry for entry in in_tables if not entry.is_reviewed])
     moved = [entry for entry in in_folders if entry.time]
+    if len({entry.label for entry in in_folders}) == 1:  # an image that several folders share counts once
+        in_folders = [entry for entry in in_folders if entry.source == in_folders[-1].source]
     if not (answers and moved):
         return answers or moved or in_folders
     answered_at = answers[0].time or answers[0].source.stat().st_mtime

@@ -28,7 +28,7 @@ def read_sources(
     """A label that reads like a `known` one takes its spelling. `new` are the names that were given without images."""
     spellings, empty = [*known, NONE_OF_THESE], []
     folders, filed, tables = [], [Entry(path, NONE_OF_THESE, path.parent) for path in junk], []
-    for source in sorted(sources, key=lambda source: not source.is_dir()):
+    for source in sorted(dict.fromkeys(sources), key=lambda source: not source.is_dir()):
         is_sorted = (source / RECORD).exists()  # its classes may all be doubtful, or have been emptied by hand
         if source.is_dir():
             found = read_folder(source, set(map(name_key, spellings)))

@@ -54,6 +54,15 @@ def write_atomically(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def write_to_cache(path: Path, content: bytes) -> None:
+    """The cache tells of private images, so its parts are closed to others. DECOOP_CACHE itself may be any folder."""
+    part = cache_root() / path.relative_to(cache_root()).parts[0]
+    part.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):  # another user owns it, or the disk has no permissions
+        part.chmod(0o700)
+    write_atomically(path, content)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden name beside `path` to write to. That file takes the place of `path` if the block succeeds."""
