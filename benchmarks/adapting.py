@@ -13,6 +13,7 @@ from photo_trials import Trial, Workbench
 
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.config.backbone import PRECISIONS
+from decoop.inputs.reading import Reading
 from decoop.training.adaptation import Adaptation, tune_norms
 
 DEFAULT = Adaptation()
@@ -79,7 +80,7 @@ def time_one(backbone: str, data: str, precision: str) -> None:
     tune_norms(training, replace(TIMED, steps=1, batch_size=1))  # packs the weights
     images = training.shots.images or ()
     start = time.process_time()
-    ImageEncoder(training.clip, as_displayed=False)(images, cached=False)
+    ImageEncoder(training.clip, Reading(as_displayed=False))(images, cached=False)
     forward, start = (time.process_time() - start) / len(images), time.process_time()
     tune_norms(training, TIMED)
     print(f"{(time.process_time() - start) / (TIMED.steps * TIMED.batch_size) / forward:.2f}")

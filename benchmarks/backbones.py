@@ -16,7 +16,7 @@ from decoop.methods.softdept.episodes import Episode, fit_weights
 from decoop.methods.softdept.evidence import Evidence
 from decoop.methods.softdept.method import PRIOR, SoftDePt
 from decoop.methods.zeroshot import ZeroShot
-from decoop.training.data import Shots
+from decoop.training.shots import Shots
 
 BACKBONES = ("ViT-B/32", "ViT-B/16", "SigLIP2-B/16", "ViT-L/14")
 TIMED_IMAGES = 16

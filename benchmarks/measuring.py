@@ -26,8 +26,9 @@ from decoop.backbone.loading import names
 from decoop.backbone.towers.linear import FrozenLinear
 from decoop.config.backbone import PRECISIONS
 from decoop.inputs.classes import Classes
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
 from decoop.training.recipe import Recipe
+from decoop.training.shots import Shots
 
 IMAGENET = tuple(open_clip.IMAGENET_CLASSNAMES)
 EUROSAT = (

@@ -24,7 +24,8 @@ from decoop.evaluation.metrics import wins
 from decoop.inputs.classes import Classes
 from decoop.methods.softdept.method import PRIOR, SoftDePt
 from decoop.model import listed
-from decoop.training.data import PLAIN_TEMPLATE, Shots, TrainingData
+from decoop.training.data import PLAIN_TEMPLATE, TrainingData
+from decoop.training.shots import Shots
 
 SEEDS = range(1, 11)
 IMAGES = 900  # of the set itself, and again of the other sets together

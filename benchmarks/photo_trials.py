@@ -12,10 +12,12 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.precision import PRECISIONS
+from decoop.inputs.reading import Reading
 from decoop.methods.softdept.method import SoftDePt
 from decoop.methods.zeroshot import ZeroShot
 from decoop.training.adaptation import Adaptation, adapt
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.shots import Shots
 from decoop.util.files import digest, write_atomically
 
 
@@ -54,8 +56,8 @@ class Workbench:
     def training_data(self, trial: Trial) -> TrainingData:
         """With the frozen tower."""
         clip, task = self.clip(trial.backbone).remembering({}), self.task(trial)
-        features = ImageEncoder(clip, as_displayed=False)(task.shots)
-        shots = Shots(features, task.shot_labels, task.shots, as_displayed=False)
+        features = ImageEncoder(clip, Reading(as_displayed=False))(task.shots)
+        shots = Shots(features, task.shot_labels, task.shots, Reading(as_displayed=False))
         return TrainingData(clip, task.classes, shots, trial.seed, task.template)
 
     def features(self, trial: Trial) -> dict[str, Tensor]:
@@ -64,7 +66,7 @@ class Workbench:
         if not path.exists():
             data = self.training_data(trial)
             data = adapt(data, trial.adaptation) if trial.adaptation else data
-            test = ImageEncoder(data.clip, as_displayed=False)(self.task(trial).test)
+            test = ImageEncoder(data.clip, Reading(as_displayed=False))(self.task(trial).test)
             write_atomically(path, safetensors.torch.save({"shots": data.shots.features.cpu(), "test": test}))
         return safetensors.torch.load_file(path)
 

@@ -26,7 +26,7 @@ from decoop.config.backbone import PRECISIONS
 from decoop.inputs.classes import Classes
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.decoop import DeCoOp
-from decoop.training.data import Monitor
+from decoop.training.loop import Monitor
 from decoop.training.scoring import score_all
 
 TINY = {
@@ -40,8 +40,8 @@ class Stopwatch(Monitor):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
-    def epoch_ended(self, stage: str, epoch: int, epochs: int, loss: torch.Tensor) -> None:
-        loss.item()
+    def epoch_ended(self, stage: str, epoch: int, epochs: int, values: dict[str, torch.Tensor]) -> None:
+        values["loss"].item()
         self.ends.append(time.perf_counter())
 
 

@@ -25,8 +25,9 @@ from decoop.methods.softdept import method as softdept
 from decoop.methods.softdept.episodes import Episode, fit_weights
 from decoop.methods.softdept.evidence import Evidence, Summary, Terms
 from decoop.methods.zeroshot import ZeroShot
-from decoop.training.data import PLAIN_TEMPLATE, Shots
+from decoop.training.data import PLAIN_TEMPLATE
 from decoop.training.method import Method
+from decoop.training.shots import Shots
 
 SEEDS = range(1, 6)
 ZERO_SHOT, PLAIN, TRANSDUCTIVE = "ZeroshotCLIP", "SoftDePt", "SoftDePt, transductive"

@@ -16,8 +16,9 @@ from decoop.datasets.sampling import by_class, draw_base_classes, draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
 from decoop.inputs.classes import Classes
 from decoop.methods.softdept import method as softdept
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
 from decoop.training.method import Method
+from decoop.training.shots import Shots
 
 
 class CachedText:

@@ -11,6 +11,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.devices import choose_device
 from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.inputs.reading import Reading
 from decoop.methods.cocoop import CoCoOp
 from decoop.training.dense import Dense
 from decoop.training.prompts import ContextOptions, Prompts
@@ -58,7 +59,9 @@ def parity(bench: Bench) -> None:
     gaps = {
         "text features": (outputs[0] - outputs[1]).abs().max().item(),
         "relative gradient": ((fast - plain).norm() / plain.norm()).item(),
-        "image features": (ImageEncoder(clip, False)(paths, cached=False) - encode_files(clip, paths))
+        "image features": (
+            ImageEncoder(clip, Reading(as_displayed=False))(paths, cached=False) - encode_files(clip, paths)
+        )
         .abs()
         .max()
         .item(),
@@ -101,7 +104,7 @@ def images(bench: Bench) -> None:
     for name, count in (("ViT-B/16", 128), ("ViT-B/32", 256)):
         clip = bench.clip(name)
         repeats, paths = (1, distinct[:count]) if clip.device.type == "cpu" else (3, distinct)
-        encoders = partial(ImageEncoder(clip, False), cached=False), partial(encode_files, clip)
+        encoders = partial(ImageEncoder(clip, Reading(as_displayed=False)), cached=False), partial(encode_files, clip)
         for encode in encoders:
             encode(paths[:32])
         ours = seconds(partial(encoders[0], paths), repeats, warm_up=False) / len(paths)

@@ -1,11 +1,15 @@
 import os
+import sys
 from collections import namedtuple
 
 import pytest
+import torch
 from hypothesis import settings
 
 from decoop.backbone.clip import load_backbone
 from decoop.cli.main import main
+from decoop.config.registry import users_methods
+from decoop.training.method import DEFINED
 from support import SHORT, write_eurosat, write_photos, write_tiny_clip
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -26,12 +30,28 @@ def pytest_runtest_makereport():
 def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DECOOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("decoop.backbone.precision.cpu_has_bf16", lambda: False)  # the same results on every CPU
+
+
+@pytest.fixture(autouse=True)
+def forget_methods():
+    """Makes the process forget the methods that a test has defined, as a new one would not know them."""
+    before = set(users_methods())
+
+    def forget():
+        for method in set(users_methods()) - before:
+            del DEFINED[method.__module__, method.__qualname__]
+            if "test_" not in method.__module__:
+                sys.modules.pop(method.__module__, None)
+
+    yield forget
+    forget()
 
 
 @pytest.fixture
 def float32(monkeypatch):
     """For a test that compares to float32's rounding: on CUDA, half precision would be the default."""
-    monkeypatch.setattr("decoop.config.backbone.wanted_precision", lambda cfg: "fp32")
+    monkeypatch.setattr("decoop.backbone.precision.choose_dtype", lambda *_: torch.float32)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from yacs.config import CfgNode
 
 from decoop.backbone.clip import load_backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.inputs.reading import Reading
 from support import plain_text_features, prompt_vectors
 
 DEFAULTS = {
@@ -81,7 +82,7 @@ class CoOp:
         return list(self._models)
 
     def logits(self, items):
-        features = ImageEncoder(self.clip, as_displayed=False)([item.impath for item in items])
+        features = ImageEncoder(self.clip, Reading(as_displayed=False))([item.impath for item in items])
         texts = plain_text_features(self.clip, self._models["prompt_learner"].ctx, self.dataset.classnames)
         return 100 * features @ texts.T, torch.tensor([item.label for item in items])
 

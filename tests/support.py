@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.pretrained import Pretrained
 
 PROJECT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
@@ -52,6 +53,10 @@ def write_tiny_clip(folder, seed=0, dim=32, **text_options):
     return str(folder)
 
 
+def backbone_of(*arguments, **options):
+    return Backbone(Pretrained(*arguments, **options))
+
+
 def tiny_siglip(**timm_options):
     vision = {
         "image_size": 32,
@@ -67,7 +72,7 @@ def tiny_siglip(**timm_options):
     for parameter in model.visual.parameters():  # timm starts the biases at zero, which would hide a missing one
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.visual.preprocess_cfg = {"size": 32, "mean": (0.5,) * 3, "std": (0.5,) * 3, "resize_mode": "squash"}
-    return Backbone("tiny SigLIP", model, open_clip.SimpleTokenizer())
+    return backbone_of("tiny SigLIP", model, open_clip.SimpleTokenizer())
 
 
 def picture(label, number, size=(40, 30)):

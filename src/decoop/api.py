@@ -3,18 +3,26 @@
 from pydantic import Field
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.embedding.augmentation import Views
+from decoop.backbone.towers.tuning import Layer, OwnWeights, Tokens, Top, Tower, Tuning
 from decoop.classifier.estimator import Answer, OpenWorldClassifier, Unreadable
 from decoop.datasets.base import Dataset, Splits
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.methods.coop import CoOp
 from decoop.training.data import TrainingData
+from decoop.training.dense import Dense
 from decoop.training.gradients import Batch
+from decoop.training.groups import joined
 from decoop.training.method import Method, MethodOptions, Prediction, Scorer, without_detector
+from decoop.training.optimizers import Group
 from decoop.training.prompts import ContextOptions, Prompts
-from decoop.training.recipe import Recipe
+from decoop.training.recipe import COOP_RECIPE, Recipe
+from decoop.training.shots import Shots
+from decoop.util.fields import tensors_in
 
 __all__ = [
+    "COOP_RECIPE",
     "Answer",
     "Backbone",
     "Batch",
@@ -23,16 +31,28 @@ __all__ = [
     "ContextOptions",
     "Dataset",
     "DecoopError",
+    "Dense",
     "Field",
+    "Group",
+    "Layer",
     "Method",
     "MethodOptions",
     "OpenWorldClassifier",
+    "OwnWeights",
     "Prediction",
     "Prompts",
     "Recipe",
     "Scorer",
+    "Shots",
     "Splits",
+    "Tokens",
+    "Top",
+    "Tower",
     "TrainingData",
+    "Tuning",
     "Unreadable",
+    "Views",
+    "joined",
+    "tensors_in",
     "without_detector",
 ]

@@ -7,15 +7,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decoop.backbone.clip import Backbone, load_backbone
+from decoop.backbone.clip import load_backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.towers import linear
-from decoop.backbone.towers.text import TextTower
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
 from decoop.methods.cocoop import CoCoOp
 from decoop.training.dense import Dense
 from decoop.training.prompts import ChosenPrompts, PairedPrompts, Prompts
-from support import NAMES, picture, plain_text_features, write_tiny_clip
+from support import NAMES, backbone_of, picture, plain_text_features, write_tiny_clip
 
 AWKWARD = ["Forest", "sea or lake", "sea", "St. Bernard", "F/A-18", "crème brûlée", "猫", "sea", "Apple_Inc."]
 WORDS = st.lists(st.sampled_from(["sea", "lake", "red", "fox", "747-400", "é", "."]), min_size=1, max_size=4)
@@ -91,9 +91,8 @@ def test_chosen_prompts_use_their_own_names_and_contexts(tiny_clip, has_fixed_sh
 
 
 def test_activations_kept_for_the_gradient_stop_growing_with_the_classes(tiny_clip, monkeypatch):
-    tower = TextTower(tiny_clip.model, tiny_clip.tokenizer, torch.float32)
-    tower.rows_per_pass, tower.kept_rows = 60, 150
-    monkeypatch.setattr(tiny_clip, "text", tower)
+    monkeypatch.setattr(tiny_clip.text, "rows_per_pass", 60)
+    monkeypatch.setattr(tiny_clip.text, "kept_rows", 150)
     kept = []
     for count in (100, 400):
         contexts, names, sizes = contexts_for(tiny_clip, 1, 4), [f"class {n}" for n in range(count)], []
@@ -112,12 +111,17 @@ def missing(*arguments):
 def test_a_torch_without_the_private_operators_gives_the_same(tiny, monkeypatch, operator):
     usual = load_backbone(tiny, torch.device("cpu"))
     images, contexts = [picture(0, 0), picture(1, 1)], contexts_for(usual, 2, 4)
-    features, prompts = ImageEncoder(usual, False)(images, cached=False), Prompts(usual, AWKWARD, 4)(contexts)
+    features, prompts = (
+        ImageEncoder(usual, Reading(as_displayed=False))(images, cached=False),
+        Prompts(usual, AWKWARD, 4)(contexts),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(linear, "_packed_product", operator)
         patch.setattr(linear, "can_pack", linear.can_pack.__wrapped__)
-        unpacked = Backbone(tiny, usual.model, usual.tokenizer)
-        torch.testing.assert_close(ImageEncoder(unpacked, False)(images, cached=False), features, atol=1e-5, rtol=0)
+        unpacked = backbone_of(tiny, usual.model, usual.tokenizer)
+        torch.testing.assert_close(
+            ImageEncoder(unpacked, Reading(as_displayed=False))(images, cached=False), features, atol=1e-5, rtol=0
+        )
         fast = Prompts(unpacked, AWKWARD, 4)(contexts)
     assert not unpacked.text.blocks[0].qkv.packs
     assert_same_with_gradients(fast, prompts, [contexts])
@@ -135,8 +139,10 @@ def test_every_kind_of_tower_honours_half_precision(tiny_clip, towers):
     model = open_clip.CLIP(32, vision | {"image_size": 160}, text).to(tiny_clip.device)
     model.visual.preprocess_cfg = tiny_clip.preprocessing | {"size": (160, 160)}
     half = torch.float16 if tiny_clip.device.type == "cuda" else torch.bfloat16
-    clips = [Backbone(towers, model, tiny_clip.tokenizer, dtype) for dtype in (torch.float32, half)]
-    images = [ImageEncoder(clip, False)([picture(0, 0), picture(1, 1)], cached=False) for clip in clips]
+    clips = [backbone_of(towers, model, tiny_clip.tokenizer, dtype) for dtype in (torch.float32, half)]
+    images = [
+        ImageEncoder(clip, Reading(as_displayed=False))([picture(0, 0), picture(1, 1)], cached=False) for clip in clips
+    ]
     for full, rounded in (images, [clip.encode_names("a {}", NAMES) for clip in clips]):
         assert rounded.dtype == torch.float32
         assert 1e-5 < (full - rounded).abs().max() < 0.02
@@ -148,7 +154,7 @@ def test_real_images_and_templates_match_open_clip(real_clip):
     with torch.no_grad():
         plain = model.eval().encode_image(torch.stack([preprocess(image) for image in images]), normalize=True)
         texts = model.encode_text(open_clip.tokenize([f"a {name}." for name in AWKWARD[:7]]), normalize=True)
-    np.testing.assert_allclose(ImageEncoder(real_clip, False)(images), plain, atol=1e-5)
+    np.testing.assert_allclose(ImageEncoder(real_clip, Reading(as_displayed=False))(images), plain, atol=1e-5)
     np.testing.assert_allclose(real_clip.encode_names("a {}.", AWKWARD[:7]).cpu(), texts, atol=1e-5)
 
 

@@ -11,13 +11,13 @@ import open_clip
 import pytest
 import torch
 
-from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding import decoding
-from decoop.backbone.embedding.decoding import Decoder, decode_batches
+from decoop.backbone.embedding.decoding import Decoder, Request, decode_batches
 from decoop.backbone.embedding.encoding import ImageEncoder
-from support import picture
+from decoop.inputs.reading import Reading
+from support import backbone_of, picture
 
-DECODE = Decoder(as_displayed=True, view=None, size=(40, 30), geometry=())
+DECODE = Decoder(Reading(), size=(40, 30), geometry=())
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="other systems decode in threads")
 
 
@@ -31,8 +31,8 @@ def paths(photos):
 )
 def test_threads_and_processes_give_each_image_or_its_fault_in_order(paths, monkeypatch, ahead, few_images, processes):
     monkeypatch.setattr(decoding, "FEW_IMAGES", few_images)
-    sources, others = [*paths, picture(4, 4)], set(multiprocessing.active_children())
-    expected = [DECODE(source) for source in sources]
+    sources, others = list(map(Request, [*paths, picture(4, 4)])), set(multiprocessing.active_children())
+    expected = [next(DECODE(source)) for source in sources]
     paths[6].write_bytes(b"no image")
     outcomes = []
     for batch, pixels, problems in decode_batches(DECODE, iter(sources), batch_size=4, workers=2, ahead=ahead):
@@ -46,7 +46,7 @@ def test_threads_and_processes_give_each_image_or_its_fault_in_order(paths, monk
 
 def test_images_in_memory_are_taken_a_few_batches_at_a_time():
     taken = []
-    endless = iter(lambda: taken.append(1) or picture(0, 0), None)
+    endless = iter(lambda: taken.append(1) or Request(picture(0, 0)), None)
     next(decode_batches(DECODE, endless, batch_size=4, workers=2, ahead=2))
     assert len(taken) == 12
 
@@ -55,8 +55,8 @@ KILLED_WHILE_DECODING = """
 import os, signal, sys
 from decoop.backbone.embedding import decoding
 decoding.FEW_IMAGES = 0
-decode = decoding.Decoder(True, None, (40, 30), ())
-for _ in decoding.decode_batches(decode, sys.argv[1:], batch_size=4, workers=2, ahead=1):
+decode = decoding.Decoder(decoding.Reading(), (40, 30), ())
+for _ in decoding.decode_batches(decode, map(decoding.Request, sys.argv[1:]), batch_size=4, workers=2, ahead=1):
     os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -75,7 +75,7 @@ def test_features_depend_neither_on_the_batch_nor_on_what_was_cached(tiny_clip, 
     model = open_clip.CLIP(256, vision, {"width": 32, "heads": 2, "layers": 1}).to(tiny_clip.device)
     model.visual.preprocess_cfg = tiny_clip.preprocessing
     dtype = torch.float16 if tiny_clip.device.type == "cuda" else torch.float32
-    encode = ImageEncoder(Backbone("wide", model, tiny_clip.tokenizer, dtype), True)
+    encode = ImageEncoder(backbone_of("wide", model, tiny_clip.tokenizer, dtype), Reading())
     together = encode(paths)
     monkeypatch.setenv("DECOOP_CACHE", os.fspath(paths[0].parent / "another cache"))
     for part in (paths[7:8], paths[4:1:-1]):

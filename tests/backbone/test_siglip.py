@@ -5,10 +5,9 @@ import open_clip
 import pytest
 import torch
 
-from decoop.backbone.clip import Backbone
-from decoop.backbone.towers.siglip_text import has_siglip_text
+from decoop.backbone.towers.other_text import has_siglip_text
 from decoop.backbone.towers.vits import SigLipViT
-from support import tiny_siglip
+from support import backbone_of, tiny_siglip
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ def test_text_features_are_open_clips():
     for parameter in model.text.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.visual.preprocess_cfg = {"size": 32}
-    clip, names = Backbone("tiny", model, open_clip.SimpleTokenizer()), [f"fox {number}" for number in range(12)]
+    clip, names = backbone_of("tiny", model, open_clip.SimpleTokenizer()), [f"fox {number}" for number in range(12)]
     assert has_siglip_text(model)
     plain = model.encode_text(open_clip.tokenize(names), normalize=True)
     torch.testing.assert_close(clip.encode_names("{}", names), plain, atol=5e-6, rtol=0)

@@ -159,7 +159,7 @@ def test_a_damaged_fingerprint_in_the_cache_is_computed_again(file, damage):
 
 
 def test_images_need_no_tokenizer(tiny, monkeypatch):
-    monkeypatch.setattr(clip_module, "load_tokenizer", None)
+    monkeypatch.setattr("decoop.backbone.pretrained.load_tokenizer", None)
     clip = load(tiny)
     assert clip.images(torch.zeros(1, 224, 224, 3, dtype=torch.uint8).numpy()).shape == (1, clip.dim)
 

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from decoop.api import Answer, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
 from support import PROJECT, write_picture
 
 
@@ -29,7 +30,7 @@ def test_paths_images_and_embeddings_agree(classifier, tiny_clip, data):
     paths, labels = data
     expected = classifier.fit(paths, labels).predict_proba(paths)
     assert classifier.predict(paths).tolist() == classifier.classes_[expected.argmax(axis=1)].tolist()
-    embeddings = ImageEncoder(tiny_clip, True)(paths)
+    embeddings = ImageEncoder(tiny_clip, Reading())(paths)
     pixels = np.stack([Image.open(path) for path in paths])
     for inputs in (
         [Image.open(path) for path in paths],

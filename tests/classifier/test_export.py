@@ -16,8 +16,9 @@ from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.classifier.export import _Network
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
+from decoop.methods import BUILT_IN
 from decoop.training.method import without_detector
-from decoop.training.registry import BUILT_IN
 from support import PROJECT, SHORT, picture, write_photos
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -91,7 +92,7 @@ def test_the_script_in_the_docs_gives_predicts_labels(decoop, tiny, photos, tmp_
 def assert_same_answers(classifier, photos):
     classifier.export("model.onnx")
     paths, session = sorted(photos.rglob("*.png")), onnxruntime.InferenceSession("model.onnx")
-    pixels = ImageEncoder(classifier._fitted().clip, as_displayed=True).pixels(paths)
+    pixels = ImageEncoder(classifier._fitted().clip, Reading()).pixels(paths)
     found = session.run(["probabilities", "base_score", "listed_score"], {"pixels": pixels})
     for values, method in zip(
         found, (classifier.predict_proba, classifier.base_score, classifier.listed_score), strict=True

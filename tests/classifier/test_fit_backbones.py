@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from decoop.api import DecoopError, OpenWorldClassifier
-from decoop.backbone.clip import Backbone, load_backbone
-from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.clip import load_backbone
+from decoop.backbone.embedding.encoding import ImageEncoder, JointEncoder
+from decoop.backbone.towers.text import TextTower
 from decoop.classifier import fitting
-from decoop.config import backbone as backbone_config
+from decoop.inputs.reading import Reading
 from decoop.model.model import Model
 from decoop.training import adaptation
 from support import NAMES, picture
@@ -40,7 +41,7 @@ def test_the_default_is_the_best_that_the_trainer_can_use(trainer, default, monk
     def refuse(name, *_):
         raise LookupError(name)
 
-    monkeypatch.setattr(backbone_config, "load_backbone", refuse)
+    monkeypatch.setattr("decoop.backbone.precision.load_backbone", refuse)
     with pytest.raises(LookupError, match=f"^{default}$"):
         OpenWorldClassifier(trainer=trainer).fit(IMAGES, LABELS)
 
@@ -50,8 +51,8 @@ def test_an_adapted_classifier_keeps_its_tower_when_saved_or_pickled(tiny, tuned
     adapted = OpenWorldClassifier(NAMES[3:], backbone=tiny, adapt=True).fit(IMAGES, LABELS)
     assert len(tuned_on) == 1
     clip, model = load_backbone(tiny), adapted.model_
-    features = ImageEncoder(model.adapted(clip), True)(IMAGES)
-    assert not np.allclose(features, ImageEncoder(clip, True)(IMAGES), atol=1e-2)
+    features = ImageEncoder(model.adapted(clip), Reading())(IMAGES)
+    assert not np.allclose(features, ImageEncoder(clip, Reading())(IMAGES), atol=1e-2)
     expected = model.scorer(clip, model.classes)(features.to(clip.device)).base_score.cpu()
     adapted.save("model.safetensors")
     loaded = OpenWorldClassifier.load("model.safetensors")
@@ -63,13 +64,13 @@ def test_an_adapted_classifier_keeps_its_tower_when_saved_or_pickled(tiny, tuned
 
 
 def test_the_estimate_scores_only_images_that_its_tower_has_not_seen(tiny, tuned_on, monkeypatch):
-    scored, embed = [], fitting.embed
+    scored, embed = [], JointEncoder.__call__
 
-    def noting(clip, inputs, **options):
-        scored.extend(inputs if clip.adaptation else ())
-        return embed(clip, inputs, **options)
+    def noting(encoder, inputs, **options):
+        scored.extend(inputs if encoder.parts[0].clip.has_tuned_images else ())
+        return embed(encoder, inputs, **options)
 
-    monkeypatch.setattr(fitting, "embed", noting)
+    monkeypatch.setattr(JointEncoder, "__call__", noting)
     OpenWorldClassifier(backbone=tiny, adapt=True).estimate_accuracy(IMAGES, LABELS)
     (seen,) = tuned_on
     assert len(scored) == 3
@@ -78,7 +79,7 @@ def test_the_estimate_scores_only_images_that_its_tower_has_not_seen(tiny, tuned
 
 def test_what_cannot_be_adapted(tiny, tuned_on):
     classifier = OpenWorldClassifier(NAMES[3:], backbone=tiny, adapt=True)
-    embeddings = ImageEncoder(load_backbone(tiny), True)(IMAGES).numpy()
+    embeddings = ImageEncoder(load_backbone(tiny), Reading())(IMAGES).numpy()
     with pytest.raises(DecoopError, match="cannot be adapted on embeddings"):
         classifier.fit(embeddings, LABELS)
     with pytest.raises(DecoopError, match="two or more classes"):
@@ -103,8 +104,8 @@ def test_predicting_needs_no_text_tower_until_a_name_is_added(tiny, trainer, mon
     described = {"bird 7": ["a pink bird"]}
     fitted = OpenWorldClassifier(NAMES[3:5], backbone=tiny, trainer=trainer, descriptions=described)
     fitted.fit(IMAGES, LABELS).save("model.safetensors")
-    read, encode = [], Backbone._encode_texts
-    monkeypatch.setattr(Backbone, "_encode_texts", lambda clip, texts: read.extend(texts) or encode(clip, texts))
+    read, encode = [], TextTower.encoder
+    monkeypatch.setattr(TextTower, "encoder", lambda clip, texts: read.extend(texts) or encode(clip, texts))
     loaded = OpenWorldClassifier.load("model.safetensors")
     np.testing.assert_array_equal(loaded.predict_proba(IMAGES), fitted.predict_proba(IMAGES))
     assert not read

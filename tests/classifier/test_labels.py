@@ -11,12 +11,13 @@ from torch.testing import assert_close
 
 from decoop.backbone.vocabulary import encode_vocabulary, general_words
 from decoop.errors import DecoopError
-from decoop.inputs.classes import Classes
+from decoop.inputs.classes import Classes, described
 from decoop.inputs.descriptions import read_descriptions
 from decoop.methods.softdept.episodes import rank_in_class
 from decoop.methods.softdept.method import SoftDePt
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
 from decoop.training.prompts import Prompts
+from decoop.training.shots import Shots
 from decoop.training.unnamed import with_unnamed
 from support import DATA, NAMES, edit_split, predictions_in
 
@@ -68,32 +69,29 @@ def test_doubtful_descriptions_are_refused(tmp_path, name, text, cause):
 
 
 def test_a_phrase_stands_in_for_its_label(tiny_clip):
-    described = tiny_clip.with_descriptions({"sku 7": ["red fox"], "frog": []})
-    labels, names = ["SKU_7", "frog"], ["red fox", "frog"]
-    assert_close(described.encode_names(TEMPLATE, labels), tiny_clip.encode_names(TEMPLATE, names))
+    labels, names = described(["SKU_7", "frog"], {"sku 7": ["red fox"], "frog": []}), ["red fox", "frog"]
+    assert_close(tiny_clip.encode_names(TEMPLATE, labels), tiny_clip.encode_names(TEMPLATE, names))
     context = torch.ones(1, 2, tiny_clip.text.width, device=tiny_clip.device)
-    assert_close(Prompts(described, labels, 2)(context), Prompts(tiny_clip, names, 2)(context))
-    assert not tiny_clip.descriptions
+    assert_close(Prompts(tiny_clip, labels, 2)(context), Prompts(tiny_clip, names, 2)(context))
 
 
 def test_sentences_that_use_the_label_are_averaged_with_it(tiny_clip):
     sentences = ["A fox is red.", "The Fox has a bushy tail."]
     mean = F.normalize(tiny_clip.encode_names("{}", sentences).mean(dim=0), dim=0)
-    described = tiny_clip.with_descriptions({"fox": sentences, "ox": sentences})
-    fox, ox = described.encode_names(TEMPLATE, ["fox", "ox"])
+    fox, ox = tiny_clip.encode_names(TEMPLATE, described(["fox", "ox"], {"fox": sentences, "ox": sentences}))
     assert_close(fox, F.normalize(mean + tiny_clip.encode_names(TEMPLATE, ["fox"])[0], dim=0))
     assert_close(ox, mean)
 
 
 def test_a_long_description_loses_only_its_end(tiny_clip):
-    described = tiny_clip.with_descriptions({"1": ["fox " * 200]})
-    assert_close(described.encode_names(TEMPLATE, ["1"]), tiny_clip.encode_names("{}", ["fox " * 75]))
+    names = described(["1"], {"1": ["fox " * 200]})
+    assert_close(tiny_clip.encode_names(TEMPLATE, names), tiny_clip.encode_names("{}", ["fox " * 75]))
 
 
 def test_the_vocabulary_is_encoded_once(tiny_clip, monkeypatch):
     first = encode_vocabulary(tiny_clip)
     assert_close(first, tiny_clip.encode_names(TEMPLATE, general_words()).cpu())
-    monkeypatch.setattr(tiny_clip, "encode_names", None)
+    monkeypatch.setattr(type(tiny_clip), "encode_names", None)
     assert torch.equal(encode_vocabulary(tiny_clip), first)
 
 
@@ -141,9 +139,9 @@ def test_names_that_say_nothing_are_noticed_and_not_relied_on(eurosat, names):
 def test_described_codes_are_trusted(eurosat):
     data, features, _ = eurosat
     codes = tuple("01234")
-    clip = data.clip.with_descriptions({code: [name] for code, name in zip(codes, data.classes.base, strict=True)})
-    described = with_unnamed(replace(renamed(data, codes), clip=clip))
-    assert_close(log_probs(described, features), log_probs(data, features), atol=1e-3, rtol=1e-3)
+    texts = {code: [name] for code, name in zip(codes, data.classes.base, strict=True)}
+    coded = with_unnamed(renamed(data, described(codes, texts)))
+    assert_close(log_probs(coded, features), log_probs(data, features), atol=1e-3, rtol=1e-3)
 
 
 def test_one_code_among_words_counts_only_one_by_one(eurosat):

@@ -16,7 +16,8 @@ from decoop.api import DecoopError, OpenWorldClassifier
 from decoop.classifier.estimate import Answers, estimate, objection
 from decoop.inputs.classes import Classes
 from decoop.model.listed import LISTED, fit_detector
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.shots import Shots
 from support import DATA, NAMES, SHORT, picture, write_photos
 
 

@@ -6,7 +6,7 @@ import sys
 import open_clip
 import pytest
 
-from support import SHORT
+from support import PROJECT, SHORT
 
 DEFERRING = """
 import sys
@@ -16,7 +16,10 @@ import open_clip, torch, torchvision
 import decoop.api
 assert not {"timm", "torch._dynamo"} & sys.modules.keys()
 
+from decoop.config.registry import method_class
+method_class(sys.argv[1])
 class Loss(open_clip.ClipLoss): pass
+assert issubclass(Loss, open_clip.ClipLoss) and type(open_clip.ClipLoss) is type
 assert isinstance(Loss(), open_clip.ClipLoss) and type(open_clip.ClipLoss()) is open_clip.loss.ClipLoss
 assert torchvision.ops.roi_align(torch.ones(1, 1, 4, 4), [torch.tensor([[0.0, 0, 2, 2]])], 1).item() == 1
 vision = {"timm_model_name": "test_vit", "timm_model_pretrained": False, "image_size": 160}
@@ -41,6 +44,8 @@ def test_a_decoop_run_needs_none_of_them(tiny, root):
     assert done.returncode == 0, done.stderr
 
 
-def test_slow_modules_wait_until_they_are_used_and_then_work():
-    done = subprocess.run([sys.executable, "-c", DEFERRING], capture_output=True, text=True)
+def test_slow_modules_wait_and_a_users_code_gets_the_real_ones():
+    done = subprocess.run(
+        [sys.executable, "-c", DEFERRING, f"{PROJECT}/examples/vpt.py:VPT"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr

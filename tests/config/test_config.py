@@ -8,7 +8,7 @@ from decoop.config import backbone
 from decoop.config.config import Config
 from decoop.config.reading import read_yaml
 from decoop.configs import CONFIGS
-from decoop.training.registry import BUILT_IN
+from decoop.methods import BUILT_IN
 from support import PROJECT, result_in
 
 # The keys and spellings of a config written for CoOp's repository.
@@ -37,7 +37,7 @@ def views(monkeypatch):
     seen, encode = [], ImageEncoder.__call__
 
     def spy(self, sources, cached=True):
-        seen.extend([(self.view.seed, cached)] if self.view else [])
+        seen.extend((view.seed, cached) for view in self.views if view)
         return encode(self, sources, cached=cached)
 
     monkeypatch.setattr(ImageEncoder, "__call__", spy)

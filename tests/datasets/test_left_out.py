@@ -14,6 +14,7 @@ from decoop.datasets import dataset_class
 from decoop.errors import DecoopError
 from decoop.inputs import screening
 from decoop.inputs.labelled import read_labelled
+from decoop.inputs.reading import Reading
 from support import picture, write_photos, write_picture
 
 
@@ -132,7 +133,7 @@ def test_test_images_that_a_loaded_model_was_fitted_on(birds):
 
 
 def test_embedding_only_the_usable_images(tiny_clip, birds):
-    bad, encoder = spoil(birds / "test"), ImageEncoder(tiny_clip, True)
+    bad, encoder = spoil(birds / "test"), ImageEncoder(tiny_clip, Reading())
     found = read_labelled(birds / "test")
     rows, features, left_out = embed_usable(encoder, found.paths, found.labels, needed=found.labels)
     assert names(left_out) == bad and features.equal(encoder([found.paths[row] for row in rows]))

@@ -9,8 +9,9 @@ from decoop.evaluation import theorem
 from decoop.inputs.classes import Classes
 from decoop.methods import decoop, dept, ship
 from decoop.training import detectors
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
 from decoop.training.recipe import Recipe
+from decoop.training.shots import Shots
 from support import NAMES
 
 

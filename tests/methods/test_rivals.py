@@ -13,16 +13,17 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from decoop.config.config import Config
+from decoop.config.registry import method_class
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.methods import gda, tip_adapter
 from decoop.model.model import Model
-from decoop.model.storage import on_device
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
 from decoop.training.dense import Dense
 from decoop.training.gradients import Batch, computed
 from decoop.training.prompts import ContextOptions
-from decoop.training.registry import method_class
+from decoop.training.shots import Shots
+from decoop.util.fields import on_device
 from support import DATA, NAMES, result_in
 
 RIVALS = ["KgCoOp", "GMoP", "TipAdapter", "GDA"]
@@ -58,7 +59,7 @@ def eurosat(real_clip):
 
 def assert_step(step, shots, rows, name):
     loss, gradients = step(Batch(shots.features[rows], shots.labels[rows], rows.nonzero()[:, 0]))
-    assert float(loss) == pytest.approx(THEIRS[f"{name}_loss"], abs=1e-4)
+    assert float(loss["loss"]) == pytest.approx(THEIRS[f"{name}_loss"], abs=1e-4)
     for number, gradient in enumerate(gradients):
         theirs = THEIRS[f"{name}_gradient{number}"]
         assert np.linalg.norm(gradient[..., :RECORDED_COLUMNS].cpu().numpy() - theirs) < 1e-3 * np.linalg.norm(theirs)

@@ -12,7 +12,8 @@ from decoop.methods.softdept.batch import _cosine_without_self
 from decoop.methods.softdept.episodes import Episode, fit_weights, rehearse
 from decoop.methods.softdept.evidence import Evidence, Summary, Terms
 from decoop.methods.zeroshot import ZeroShot
-from decoop.training.data import PLAIN_TEMPLATE, Shots
+from decoop.training.data import PLAIN_TEMPLATE
+from decoop.training.shots import Shots
 from support import DATA, NAMES
 
 

@@ -56,7 +56,7 @@ def test_files_that_do_not_know_their_seed_do_not_overwrite_each_other(score, ti
 
 def test_training_images_are_not_scored_as_test_images_in_silence(decoop, score, own, tiny):
     decoop("fit", own / "test", "--backbone", tiny, "-o", "m.safetensors", "--no-estimate")
-    score("m.safetensors", dataset=own, fails="These training images are also test images")
+    score("m.safetensors", dataset=own, fails="the model was fitted on it")
     assert "was fitted on 9 of these 9 images" in decoop("evaluate", "m.safetensors", own / "test").err
     assert "was fitted on" not in decoop("evaluate", "m.safetensors", own / "train").err
 

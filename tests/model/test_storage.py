@@ -16,6 +16,7 @@ import torch
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.towers.image import ImageTower
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
 from decoop.model.model import Model
 from support import result_in, write_picture
 
@@ -44,7 +45,7 @@ def pieces(tmp_path):
 
 
 def test_each_picture_is_encoded_once_wherever_it_lies(tiny_clip, images, encoded, tmp_path):
-    encode = ImageEncoder(tiny_clip, True)
+    encode = ImageEncoder(tiny_clip, Reading())
     first = encode(images)
     assert encode([shutil.copy(images[3], tmp_path / "moved.png"), *images])[1:].equal(first)
     assert sum(encoded) == len(images)
@@ -57,7 +58,7 @@ def test_other_weights_do_not_share_the_cache(train, other_tiny, encoded):
 
 
 def test_an_image_replaced_under_the_same_name_and_time(tiny_clip, images):
-    encode, stat = ImageEncoder(tiny_clip, True), images[0].stat()
+    encode, stat = ImageEncoder(tiny_clip, Reading()), images[0].stat()
     old = encode(images[:1])
     write_picture(images[0], 2, 77)
     os.utime(images[0], ns=(stat.st_atime_ns, stat.st_mtime_ns))
@@ -67,9 +68,9 @@ def test_an_image_replaced_under_the_same_name_and_time(tiny_clip, images):
 
 @pytest.mark.parametrize(("as_displayed", "decoder"), [(True, "DECODER"), (False, "JPEG_LIBRARY")])
 def test_another_decoder_does_not_share_embeddings(tiny_clip, images, encoded, monkeypatch, as_displayed, decoder):
-    ImageEncoder(tiny_clip, as_displayed)(images)
+    ImageEncoder(tiny_clip, Reading(as_displayed))(images)
     monkeypatch.setattr(f"decoop.backbone.embedding.encoding.{decoder}", "libjpeg 0")
-    ImageEncoder(tiny_clip, as_displayed)(images)
+    ImageEncoder(tiny_clip, Reading(as_displayed))(images)
     assert sum(encoded) == 2 * len(images)
 
 
@@ -77,7 +78,7 @@ def test_another_decoder_does_not_share_embeddings(tiny_clip, images, encoded, m
     "damage", [lambda b: b[:50], lambda b: b"", lambda b: b[:500] + bytes([b[500] ^ 64]) + b[501:]]
 )
 def test_a_damaged_cache_piece_is_encoded_again(tiny_clip, images, tmp_path, damage):
-    encode = ImageEncoder(tiny_clip, True)
+    encode = ImageEncoder(tiny_clip, Reading())
     right, (piece,) = encode(images), pieces(tmp_path)
     whole = piece.read_bytes()
     piece.write_bytes(damage(whole))
@@ -93,8 +94,8 @@ def test_interrupted_encoding_keeps_its_work(tiny_clip, images, encoded, monkeyp
         patch.setattr(
             ImageTower, "__call__", lambda self, pixels: sys.exit() if sum(encoded) == 8 else run(self, pixels)
         )
-        ImageEncoder(tiny_clip, True)(images)
-    ImageEncoder(tiny_clip, True)(images)
+        ImageEncoder(tiny_clip, Reading())(images)
+    ImageEncoder(tiny_clip, Reading())(images)
     assert sum(encoded) == len(images)
 
 
@@ -151,7 +152,7 @@ import sys, numpy
 from decoop.backbone import clip
 from decoop.backbone.embedding import cache, encoding
 cache.SECONDS_PER_PIECE, encoding.IMAGES_PER_ROUND = 0, 1
-encode = encoding.ImageEncoder(clip.load_backbone(sys.argv[1]), True)
+encode = encoding.ImageEncoder(clip.load_backbone(sys.argv[1]), encoding.Reading())
 encode.clip.images.batch_size = 1
 print(flush=True), input()
 numpy.save(sys.argv[2], encode(sys.argv[3:]))
@@ -171,10 +172,10 @@ def test_two_processes_share_a_cache(tiny, tiny_clip, images, encoded):
         os.write(process.stdin.fileno(), b"\n")
     for process in processes:
         process.communicate()
-    cached = ImageEncoder(tiny_clip, True)(images)
+    cached = ImageEncoder(tiny_clip, Reading())(images)
     assert sum(encoded) == 0
     for features in (np.load("up.npy"), np.load("down.npy")[::-1], cached):
-        np.testing.assert_allclose(features, ImageEncoder(tiny_clip, True)(images, cached=False), atol=1e-5)
+        np.testing.assert_allclose(features, ImageEncoder(tiny_clip, Reading())(images, cached=False), atol=1e-5)
 
 
 def test_model_files_that_are_refused(train, tmp_path):
@@ -185,7 +186,7 @@ def test_model_files_that_are_refused(train, tmp_path):
         (whole[:-9], "damaged"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (whole.replace(b"green frog", b"green frag"), "checksum"),
-        (whole.replace(b'"decoop_format":"2"', b'"decoop_format":"3"'), "format 3.*Upgrade"),
+        (whole.replace(b'"decoop_format":"3"', b'"decoop_format":"4"'), "format 4.*Upgrade"),
         (safetensors.torch.save({"weight": torch.zeros(1)}), "not a decoop model"),
         (b"", "damaged"),
     ]:

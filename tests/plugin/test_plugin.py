@@ -10,10 +10,10 @@ import torch
 from yacs.config import CfgNode
 
 import dassl_stand_in
+from decoop.config import registry as methods
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
 from decoop.plugin import register
-from decoop.training import registry as methods
 from decoop.util.console import log
 from support import NAMES, PROJECT, predictions_in, result_in, write_coop_checkpoint
 
@@ -31,7 +31,6 @@ def dassl(monkeypatch):
     logging.disable(logging.NOTSET)
     for name in [name for name in sys.modules if name.startswith("decoop.plugin.")]:  # they hold this stand-in
         del sys.modules[name], vars(sys.modules["decoop.plugin"])[name.rpartition(".")[2]]
-    methods._users_methods.clear()
     sys.modules.pop("prograd", None)
 
 
@@ -69,7 +68,7 @@ def test_registering_twice_replaces_nothing(dassl):
     register()
     register()
     assert hosts.items() <= dassl.TRAINER_REGISTRY.items()
-    ours = {name: kind.method_name for name, kind in dassl.TRAINER_REGISTRY.items() if name not in hosts}
+    ours = {name: kind.method.__name__ for name, kind in dassl.TRAINER_REGISTRY.items() if name not in hosts}
     # Other tests define methods of their own, which are registered too.
     assert sorted(name for name in ours.values() if name in methods.BUILT_IN) == sorted(methods.BUILT_IN)
     assert [ours[name] for name in ("OpenWorldDePt", "OpenWorldCoOp", "DeCoOp")] == ["DePt", "CoOp", "DeCoOp"]

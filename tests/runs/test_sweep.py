@@ -113,6 +113,6 @@ def test_main_sh_loops_over_shots_and_seeds_and_ends_in_the_table(root, tiny, tm
     keys = ["MODEL.BACKBONE.NAME", tiny, "OPTIM.MAX_EPOCH", "1", "TRAINER.DECOOP.DETECTOR_EPOCHS", "1"]
     command = ["bash", PROJECT / "scripts/decoop/main.sh", "eurosat", "1", "2", *keys]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert done.stdout.count("| DeCoOp   | eurosat   | 2 ") == 2
+    assert done.stdout.count("| DeCoOp   | eurosat   | 2 ") == 3  # the last is the table of all shots
     runs = {str(path.parent.relative_to(tmp_path / "my runs/eurosat")) for path in tmp_path.rglob("result.json")}
     assert runs == {f"DeCoOp/tiny_{shots}shots/seed{seed}" for shots in (1, 2) for seed in (0, 3)}

@@ -8,9 +8,9 @@ import pytest
 import safetensors.torch
 import torch
 
+from decoop.methods import BUILT_IN
 from decoop.model.model import Model
 from decoop.training.prompts import Prompts
-from decoop.training.registry import BUILT_IN
 from support import NAMES, edit_split, predictions_in, result_in, write_coop_checkpoint, write_eurosat, write_picture
 
 FITTING = [name for name in BUILT_IN if name != "OPT"]

@@ -7,15 +7,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from decoop.backbone.adapted import layer_norms
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.towers.image import ImageTower
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
+from decoop.inputs.reading import Reading
 from decoop.methods.softdept.method import SoftDePt
 from decoop.model.model import Model
-from decoop.training.adaptation import Adaptation, adapt, tune_norms
-from decoop.training.data import Monitor, Shots, TrainingData
+from decoop.training.adaptation import Adaptation, adapt, layer_norms, tune_norms
+from decoop.training.data import TrainingData
+from decoop.training.loop import Monitor
+from decoop.training.shots import Shots
 from support import NAMES, picture, predictions_in, result_in
 
 SHORT = Adaptation(steps=6, batch_size=5, lr=0.02)
@@ -26,7 +28,7 @@ ADAPT = ("TRAINER.SOFTDEPT.ADAPT", True)
 def data(tiny_clip):
     labels = [0, 0, 0, 1, 1, 1, 2, 2, 2]
     images = [picture(label, number) for number, label in enumerate(labels)]
-    features = ImageEncoder(tiny_clip, True)(images).to(tiny_clip.device)
+    features = ImageEncoder(tiny_clip, Reading())(images).to(tiny_clip.device)
     shots = Shots(features, torch.tensor(labels, device=features.device), images)
     return TrainingData(tiny_clip, Classes(tuple(NAMES[:3]), tuple(NAMES[3:])), shots)
 
@@ -49,12 +51,13 @@ def test_images_move_toward_their_names_and_the_backbone_stays(data):
     adapted = adapt(data, replace(SHORT, steps=20, batch_size=9))
     assert loss_of(adapted) < loss_of(data) / 2
     torch.testing.assert_close(dict(layer_norms(data.clip)), before, atol=0, rtol=0)
-    assert not any(value.requires_grad for value in adapted.clip.model.parameters())
+    assert not any(value.requires_grad for value in adapted.clip.tuning.own_weights().values())
 
 
 def test_the_size_of_a_pass_does_not_change_the_result(data, monkeypatch):
     whole = tune_norms(data, SHORT)
-    monkeypatch.setattr(data.clip.images, "batch_size", 2)
+    monkeypatch.setattr("decoop.backbone.towers.image.CPU_BATCH_TOKENS", 1)
+    monkeypatch.setattr("decoop.backbone.towers.image.GPU_BATCH", 2)
     torch.testing.assert_close(tune_norms(data, SHORT), whole, atol=1e-4, rtol=0)
 
 
@@ -106,7 +109,9 @@ def test_a_run_is_scored_by_its_own_tower_and_so_is_its_file(train, tmp_path, ro
     model, first = Model.load(tmp_path / "adapted"), predictions_in(tmp_path / "adapted")
     paths = [root / name for name in first["images"]]
     right, wrong = (
-        model.scorer(tiny_clip, model.classes)(ImageEncoder(clip, False)(paths).to(clip.device)).base_score.cpu()
+        model.scorer(tiny_clip, model.classes)(
+            ImageEncoder(clip, Reading(as_displayed=False))(paths).to(clip.device)
+        ).base_score.cpu()
         for clip in (model.adapted(tiny_clip), tiny_clip)
     )
     assert not np.allclose(right, wrong, atol=1e-3)

@@ -5,17 +5,16 @@ import open_clip
 import pytest
 import torch
 
-from decoop.api import OpenWorldClassifier
-from decoop.backbone.adapted import layer_norms
-from decoop.backbone.clip import Backbone
+from decoop.api import OpenWorldClassifier, OwnWeights
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.training import data as training
+from decoop.inputs.reading import Reading
 from decoop.training import gradients
-from support import NAMES, PROJECT, predictions_in, result_in
+from decoop.training import loop as training
+from support import NAMES, PROJECT, backbone_of, predictions_in, result_in
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
-PROGRAD = f"{PROJECT / 'examples' / 'prograd.py'}:ProGrad"
+EXAMPLES = [f"{PROJECT / 'examples' / name.lower()}.py:{name}" for name in ("ProGrad", "VPT", "TCP")]
 TWO_BATCH_SIZES = ["OPTIM.MAX_EPOCH", 3, "DATALOADER.TRAIN_X.BATCH_SIZE", 5, "DATALOADER.TRAIN_X.DROP_LAST", False]
 
 
@@ -24,13 +23,13 @@ def assert_same_predictions(first, second):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("trainer", ["DeCoOp", "CoOp", "CoCoOp", "SHIP", "KgCoOp", "GMoP", PROGRAD])
+@pytest.mark.parametrize("trainer", ["DeCoOp", "CoOp", "CoCoOp", "SHIP", "KgCoOp", "GMoP", *EXAMPLES])
 def test_replayed_steps_give_the_model_of_computed_ones(train, tmp_path, monkeypatch, trainer, precision):
     recorded = []
-    monkeypatch.setattr(training, "Replayed", lambda step: recorded.append(gradients.Replayed(step)) or recorded[-1])
+    monkeypatch.setattr(training, "Replayed", lambda *own: recorded.append(gradients.Replayed(*own)) or recorded[-1])
     train(trainer, "replayed", "--precision", precision, *TWO_BATCH_SIZES)
     assert {tuple(stage.graphs) for stage in recorded} == {(5, 2)}  # of 12 shots
-    monkeypatch.setattr(training, "Replayed", lambda step: step)
+    monkeypatch.setattr(training, "Replayed", lambda step, state: step)
     train(trainer, "computed", "--precision", precision, *TWO_BATCH_SIZES)
     assert_same_predictions(tmp_path / "replayed", tmp_path / "computed")
 
@@ -51,7 +50,7 @@ def test_a_seed_gives_one_result_whatever_was_cached(train, tmp_path, monkeypatc
 def test_real_sized_features_do_not_depend_on_their_place_in_a_batch(architecture):
     """cuDNN's attention fails this in about one row of a hundred."""
     model = open_clip.create_model(architecture, device="cuda")
-    tower, rng = Backbone(architecture, model, dtype=torch.float16).images, np.random.default_rng(0)
+    tower, rng = backbone_of(architecture, model, dtype=torch.float16).images, np.random.default_rng(0)
     pixels = rng.integers(256, size=(tower.batch_size, *tower.size, 3), dtype=np.uint8)
     features = tower(pixels)
     for order in (rng.permutation(len(pixels)) for _ in range(4)):
@@ -61,7 +60,7 @@ def test_real_sized_features_do_not_depend_on_their_place_in_a_batch(architectur
 def test_encoding_leaves_torchs_threads_as_they_were(tiny_clip, photos):
     paths, before = sorted(photos.glob("*/*")), torch.get_num_threads()
     torch.set_num_threads(3)
-    list(zip(*(ImageEncoder(tiny_clip, True).stream(paths) for _ in range(2)), strict=True))
+    list(zip(*(ImageEncoder(tiny_clip, Reading()).stream(paths) for _ in range(2)), strict=True))
     after = torch.get_num_threads()
     torch.set_num_threads(before)
     assert after == 3
@@ -69,10 +68,11 @@ def test_encoding_leaves_torchs_threads_as_they_were(tiny_clip, photos):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_the_image_towers_gradient_is_repeatable(dtype):
-    clip = Backbone("random", open_clip.create_model("ViT-L-14", device="cuda"), dtype=dtype)
-    norms = [parameter.requires_grad_() for parameter in layer_norms(clip).values()]
-    pixels = np.random.default_rng(0).integers(256, size=(4, 224, 224, 3), dtype=np.uint8)
-    first, second = (torch.autograd.grad(clip.images.differentiable(pixels).sum(), norms) for _ in range(2))
+    clip = backbone_of("random", open_clip.create_model("ViT-L-14", device="cuda"), dtype=dtype)
+    tuned = clip.tuned(OwnWeights(clip.copy_norms("image")))
+    norms = [parameter.requires_grad_() for parameter in tuned.tuning.weights.values()]
+    pixels = torch.randint(256, (4, 224, 224, 3), dtype=torch.uint8)
+    first, second = (torch.autograd.grad(tuned.encode_images(pixels).sum(), norms) for _ in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 

@@ -40,7 +40,7 @@ def test_steps_equal_torchs_bit_for_bit(tiny_clip, name, torch_class, options):
         gradients, reference.param_groups[0]["lr"] = draw(), lr
         for parameter, gradient in zip(theirs, gradients, strict=True):
             parameter.grad = gradient.clone()
-        optimizer.step(gradients, lr)
+        optimizer.groups[0].step(gradients, lr)
         reference.step()
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
     for number, parameter in enumerate(theirs):  # checkpoints of 0.1.0 have torch's names

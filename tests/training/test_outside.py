@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from decoop.api import Batch, Classes, DecoopError, Method, OpenWorldClassifier, TrainingData
+from decoop.config import registry as methods
 from decoop.model.model import Model
-from decoop.training import registry as methods
-from decoop.training.data import Shots
+from decoop.training.shots import Shots
 from decoop.util import outside
 from support import NAMES, PROJECT, predictions_in, result_in
 
@@ -58,14 +58,14 @@ class Birds(Dataset):
 
 
 @pytest.fixture(autouse=True)
-def forget(monkeypatch, tmp_path):
+def forget(monkeypatch, tmp_path, forget_methods):
     """Makes the process forget the user's modules, as a new one would not know them."""
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (tmp_path / "mine.py").write_text(ADAPTER + BIRDS)
 
     def forget():
-        methods._users_methods.clear()
+        forget_methods()
         for name in ("mine", "prograd"):
             sys.modules.pop(name, None)
 
@@ -194,8 +194,6 @@ def test_a_class_that_cannot_be_had(train, trainer, message):
     train(trainer, "run", fails=message)
 
 
-def test_a_class_that_could_not_be_told_apart_or_saved_is_refused_before_training():
-    with pytest.raises(DecoopError, match="has a method called Coop"):
-        type("Coop", (Method,), {})
+def test_a_class_that_could_not_be_saved_is_refused_before_training():
     with pytest.raises(DecoopError, match=r"cannot store Probe\.layer"):
         type("Probe", (Method,), {"__annotations__": {"layer": torch.nn.Linear}})

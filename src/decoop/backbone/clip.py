@@ -1,129 +1,190 @@
-"""A frozen CLIP: one object that turns images and text into unit features."""
+"""CLIP as a method sees it: one object that turns images and names into unit features, frozen or tuned."""
 
-import contextlib
-import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-import open_clip
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from decoop.backbone.devices import choose_device
-from decoop.backbone.loading import building, names
-from decoop.backbone.loading.tokenizer import load_tokenizer
-from decoop.backbone.loading.weights import find_weights
-from decoop.backbone.towers import text as text_tower
+from decoop.backbone.loading import names
+from decoop.backbone.pretrained import AnyText, Pretrained, load_pretrained
 from decoop.backbone.towers.image import ImageTower
-from decoop.backbone.towers.layers import autocast
-from decoop.backbone.towers.siglip_text import SigLipText, has_siglip_text
-from decoop.backbone.towers.text import TextTower
-from decoop.backbone.wording import Descriptions, as_prompt, is_read, spoken, written
+from decoop.backbone.towers.layers import Block, first_changed
+from decoop.backbone.towers.parts import Parts
+from decoop.backbone.towers.text import TextTower, check_length
+from decoop.backbone.towers.tuning import Tower, Tuning
+from decoop.backbone.wording import as_prompt, is_read, written
 from decoop.errors import DecoopError
-from decoop.inputs.names import name_key
+from decoop.inputs.classes import descriptions_of
+from decoop.util.fields import checksum, describe
+from decoop.util.files import digest
+from decoop.util.sources import imports_digest, source_digest
 
-T = TypeVar("T")
-NameFeatures = dict[tuple[str, str], Tensor]  # by template and name; each is [dim]
-
-
-def _shared(load: Callable[["Backbone"], T]) -> "cached_property[T]":
-    """A part that is loaded once, for a backbone and all that are made from it."""
-    return cached_property(lambda clip: getattr(clip._parent, load.__name__) if clip._parent else load(clip))
+NameFeatures = dict[tuple[str, str, tuple[str, ...]], Tensor]  # by template, name and descriptions; each is [dim]
 
 
+@dataclass(frozen=True, eq=False)
 class Backbone:
-    """The tokenizer and the text tower's weights are loaded when first used, so images alone cost neither."""
+    """`tuned` and `remembering` give another one on top of this, which stays as it is and shares its weights."""
 
-    def __init__(
-        self,
-        name: str,
-        model: Any,
-        tokenizer: Any = None,
-        dtype: torch.dtype = torch.float32,
-        device: torch.device | None = None,
-    ) -> None:
-        """By default the tokenizer is the one that `name` means, and the device is the one that `model` is on."""
-        self.name, self.dtype, self._tokenizer = name, dtype, tokenizer
-        self._model = model.eval().requires_grad_(False)
-        self.logit_scale = float(model.logit_scale.exp())
-        self.preprocessing: dict[str, Any] = model.visual.preprocess_cfg
-        self.descriptions: dict[str, tuple[str, ...]] = {}  # by `name_key`
-        self._mean_features: dict[tuple[str, ...], Tensor] = {}  # each fold of an estimate asks for them again
-        self.adaptation = ""  # a digest of the image tower's tuned values, which `fingerprint` does not cover
-        self._name_features: NameFeatures | None = None
-        self._parent: Backbone | None = None
-        if device:
-            model.visual.to(device)
-            model.logit_scale = nn.Parameter(model.logit_scale.to(device), requires_grad=False)
-        self.device: torch.device = model.logit_scale.device
+    pretrained: Pretrained
+    below: "Backbone | None" = None
+    tuning: Tuning | None = None
+    is_trained: bool = True  # whether the tuning has stopped changing, so that its weights can be packed
+    known: NameFeatures | None = None
 
-    @cached_property
-    def model(self) -> Any:
-        """open_clip's model, all of it on the device."""
-        return self._model.to(self.device)
+    @property
+    def name(self) -> str:
+        return self.pretrained.name
 
-    @_shared
-    def tokenizer(self) -> Any:
-        with _explaining_failure(f"the tokenizer of {self.name}"):
-            return self._tokenizer or load_tokenizer(names.resolve(self.name))
+    @property
+    def device(self) -> torch.device:
+        return self.pretrained.device
 
-    @_shared
-    def fingerprint(self) -> str:
-        return building.fingerprint(self._model)
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.pretrained.dtype
 
-    @_shared
-    def images(self) -> ImageTower:
-        return ImageTower(self._model, self.dtype)
-
-    @_shared
-    def text(self) -> TextTower:
-        if self.obstacle:
-            raise DecoopError(
-                f"Prompts cannot be tuned on {self.name}: {self.obstacle}. SoftDePt and the zero-shot trainers work "
-                "with any backbone."
-            )
-        return TextTower(self.model, self.tokenizer, self.dtype)
-
-    @cached_property
+    @property
     def dim(self) -> int:
-        return self.encode_names("{}", ["photo"]).shape[1]
+        return self.pretrained.dim
 
-    @_shared
-    def obstacle(self) -> str | None:
-        return text_tower.obstacle(self.model, self.tokenizer)
+    @property
+    def logit_scale(self) -> float:
+        return self.pretrained.logit_scale
 
-    @_shared
-    def _siglip_text(self) -> SigLipText | None:
-        return SigLipText(self.model.text, self.dtype) if has_siglip_text(self.model) else None
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        return self.pretrained.preprocessing
 
-    def _changed(self, **attributes: Any) -> "Backbone":
-        other = copy.copy(self)
-        vars(other).update(attributes, _parent=self)
-        return other
+    @property
+    def tokenizer(self) -> Any:
+        return self.pretrained.tokenizer
 
-    def with_image_tower(self, tower: ImageTower, adaptation: str) -> "Backbone":
-        other = self._changed(_model=tower.model, images=tower, adaptation=adaptation)
-        vars(other).pop("model", None)
-        return other
+    @property
+    def fingerprint(self) -> str:
+        """Of the pretrained weights."""
+        return self.pretrained.fingerprint
+
+    @property
+    def model(self) -> Any:
+        """A copy of open_clip's model, to be read. A method that changes it is stopped."""
+        return self.pretrained.spare_model
+
+    @property
+    def frozen(self) -> "Backbone":
+        return self.below.frozen if self.below else self
+
+    @property
+    def tunings(self) -> tuple[Tuning, ...]:
+        below = self.below.tunings if self.below else ()
+        return below if self.tuning is None else (*below, self.tuning)
+
+    def tuned(self, tuning: Tuning, *, is_trained: bool = False) -> "Backbone":
+        """It reads the tuning's tensors at each pass, so one serves for the whole of a training."""
+        if any(tuning is own for own in self.tunings):
+            return self
+        return Backbone(self.pretrained, self, tuning, is_trained and self.is_trained)
 
     def remembering(self, known: NameFeatures) -> "Backbone":
-        """Another backbone, whose `encode_names` looks in `known` first and adds to it."""
-        return self._changed(_name_features=known)
+        """Its `encode_names` looks in `known` first, and adds to it."""
+        return Backbone(self.pretrained, self, None, self.is_trained, known)
 
-    def with_descriptions(self, descriptions: Descriptions) -> "Backbone":
-        """Another backbone, which reads these labels' descriptions wherever it is given the labels."""
-        merged = self.descriptions | {name_key(key): tuple(texts) for key, texts in descriptions.items()}
-        return self if merged == self.descriptions else self._changed(descriptions=merged, _name_features=None)
+    @cached_property
+    def images(self) -> ImageTower:
+        """The very tower of the backbone below, unless the tuning changes it."""
+        below = self.below.images if self.below else self.pretrained.images
+        parts = self._parts("image")
+        return self.pretrained.image_tower(parts) if parts else below
 
-    def descriptions_of(self, classname: str) -> tuple[str, ...]:
-        return self.descriptions.get(name_key(classname), ())
+    @cached_property
+    def _text(self) -> AnyText:
+        if self._text_parts:
+            return self.pretrained.text_tower(self._text_parts)
+        return self.below._text if self.below else self.pretrained.text
 
-    def prompt_name(self, classname: str) -> str:
-        """What stands for a class in a learned prompt, which has room for only one text."""
-        texts = self.descriptions_of(classname)
-        return spoken(classname if is_read(classname, texts) else texts[0].rstrip("."))
+    @property
+    def text(self) -> TextTower:
+        """The tower that takes learned prompts."""
+        if not isinstance(self._text, TextTower):
+            raise DecoopError(
+                f"Prompts cannot be tuned on {self.name}: {self.pretrained.why_no_prompts}. SoftDePt and the zero-shot "
+                "trainers work with any backbone."
+            )
+        return self._text
+
+    @property
+    def has_tuned_images(self) -> bool:
+        return self.images is not self.pretrained.images
+
+    def image_identity(self) -> str | None:
+        """Of all that the image tower computes with. None if a tuning's code cannot be read, as in a notebook."""
+        if not self.has_tuned_images:
+            return self.fingerprint
+        code = [(source_digest(type(tuning)), imports_digest(type(tuning))) for tuning in self.tunings]
+        description, tensors = describe(self.tunings, "tunings")
+        values = checksum(json.dumps(description), tensors)
+        return digest([self.fingerprint, code, values]) if all(source for source, _ in code) else None
+
+    def depth(self, tower: Tower) -> int:
+        return len(self._blocks(tower))
+
+    def width(self, tower: Tower) -> int:
+        return self._blocks(tower)[0].width
+
+    def copy_weights(self, tower: Tower, blocks: Iterable[int] | None = None) -> dict[str, Tensor]:
+        """All of a tower's, or those of some blocks, under open_clip's names. They are for a tuning to train."""
+        weights = self.pretrained.weights(tower)
+        if blocks is not None:
+            wanted = {id(weight) for block in blocks for weight in self._blocks(tower)[block].weights}
+            weights = {name: weight for name, weight in weights.items() if id(weight) in wanted}
+        return self._copies(weights)
+
+    def copy_norms(self, tower: Tower) -> dict[str, Tensor]:
+        """The same for the weights and biases of its LayerNorm layers."""
+        return self._copies(self.pretrained.weights(tower, nn.LayerNorm))
+
+    def encode_images(self, pixels: Tensor) -> Tensor:
+        """[batch, height, width, 3] bytes -> unit features [batch, dim], with a gradient for the tuning."""
+        return self.images.differentiable(pixels)
+
+    @torch.no_grad()
+    def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
+        """Unit features [classes, dim] of each name written into `template`, or of its descriptions, or of both."""
+        if self.below and self.known is not None:
+            keys = {(template, str(name), descriptions_of(name)): name for name in classnames}
+            if missing := [key for key in keys if key not in self.known]:
+                features = self.below.encode_names(template, [keys[key] for key in missing])
+                self.known.update(zip(missing, features, strict=True))
+            rows = (self.known[template, name, descriptions_of(name)] for name in classnames)
+            return torch.stack([row.to(self.device) for row in rows])
+        if self.below and self._text_parts is None:
+            return self.below.encode_names(template, classnames)
+        return self.name_encoder(template, classnames)()
+
+    def name_encoder(self, template: str, classnames: Sequence[str]) -> Callable[..., Tensor]:
+        """A function that gives those features with a gradient for the tuning. The texts are prepared once."""
+        self.check_names(template, classnames)
+        by_name = self._text.encoder([written(template, name) for name in classnames])
+        texts = [[as_prompt(template, text) for text in descriptions_of(name)] for name in classnames]
+        if not any(texts):
+            return lambda normalize=True: F.normalize(by_name(), dim=1) if normalize else by_name()
+        by_description = self._text.encoder(list(itertools.chain(*texts)))
+        ends = torch.tensor([0, *itertools.accumulate(map(len, texts))], device=self.device)
+        rows, read = torch.arange(int(ends[-1])).to(ends), torch.tensor(list(map(is_read, classnames))).to(ends)
+
+        def encode(normalize: bool = True) -> Tensor:
+            sums = F.embedding_bag(rows, F.normalize(by_description(), dim=1), ends[:-1], mode="sum")
+            return F.normalize(F.normalize(sums, dim=1) + read[:, None] * F.normalize(by_name(), dim=1), dim=1)
+
+        return encode
 
     def check_names(self, template: str, classnames: Sequence[str]) -> None:
         """Refuses a name that would not fit the text tower. Descriptions are cut to fit."""
@@ -131,48 +192,45 @@ class Backbone:
         for name in classnames:
             text = written(template, name)
             # A token is at least a byte.
-            if len(text.encode()) + 2 <= limit or not is_read(name, self.descriptions_of(name)):
+            if len(text.encode()) + 2 <= limit or not is_read(name):
                 continue
             # With room to spare the text is whole, and the rest is one padding token.
             whole = self.tokenizer([text], context_length=2 * len(text.encode()) + limit)[0]
-            text_tower.check_length(name, int((whole != whole[-1]).sum()), limit)
+            check_length(name, int((whole != whole[-1]).sum()), limit)
 
-    def encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
-        """Unit features [classes, dim] of each name written into `template`, or of its descriptions, or of both."""
-        if (known := self._name_features) is None:
-            return self._encode_names(template, classnames)
-        if missing := [name for name in classnames if (template, name) not in known]:
-            assert self._parent
-            features = self._parent.encode_names(template, missing)
-            known |= {(template, name): row for name, row in zip(missing, features, strict=True)}
-        return torch.stack([known[template, name].to(self.device) for name in classnames])
+    def _blocks(self, tower: Tower) -> list[Block]:
+        if not (blocks := (self.pretrained.images if tower == "image" else self.pretrained.text).blocks):
+            raise DecoopError(
+                f"The {tower} tower of {self.name} has no blocks that a method can change. Use a transformer such as "
+                "that of ViT-B/16 or SigLIP2-B/16."
+            )
+        return blocks
 
-    def _encode_names(self, template: str, classnames: Sequence[str]) -> Tensor:
-        self.check_names(template, classnames)
-        features = self._encode_texts([written(template, name) for name in classnames])
-        for row, name in enumerate(classnames):
-            if texts := self.descriptions_of(name):
-                described = self._mean_feature(tuple(as_prompt(template, text) for text in texts))
-                features[row] = nn.functional.normalize(described + is_read(name, texts) * features[row], dim=0)
-        return features
+    def _copies(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        current = weights | {name: own for tuning in self.tunings for name, own in tuning.own_weights().items()}
+        return {name: current[name].detach().to(self.device, copy=True) for name in weights}
 
-    def _mean_feature(self, texts: tuple[str, ...]) -> Tensor:
-        if texts not in self._mean_features:
-            self._mean_features[texts] = nn.functional.normalize(self._encode_texts(texts).mean(dim=0), dim=0)
-        return self._mean_features[texts]
+    @cached_property
+    def _text_parts(self) -> Parts | None:
+        return self._parts("text")
 
-    @torch.no_grad()
-    def _encode_texts(self, texts: Sequence[str]) -> Tensor:
-        """Unit features [texts, dim]. A text that is too long loses its end."""
-        if self.obstacle is None:
-            room = self.tokenizer.context_length - 2  # beside the start and end tokens
-            return self.text(self.text.pack([self.text.tokenize(text)[:room] for text in texts], texts))[0]
-        tokens = self.tokenizer(list(texts)).to(self.device)
-        if self._siglip_text:
-            return self._siglip_text(tokens)
-        with autocast(self.device, self.dtype):
-            features = torch.cat([self.model.encode_text(batch) for batch in tokens.split(64)])
-        return nn.functional.normalize(features.float(), dim=-1)
+    def _parts(self, tower: Tower) -> Parts | None:
+        """To build that tower from, if this backbone's own tuning changes it."""
+        if self.tuning is None:
+            return None
+        own = self.pretrained.parts(tower, [self.tuning])
+        if own.hooks.are_any and self._is_hooked(own):
+            self._blocks(tower)  # refuses a tower that has none
+        elif not own.own:
+            return None
+        return self.pretrained.parts(tower, self.tunings, self.is_trained)
+
+    def _is_hooked(self, parts: Parts) -> bool:
+        """One hook serves both towers, so only calling it shows which it changes."""
+        build = self.pretrained.image_tower if parts.hooks.tower == "image" else self.pretrained.text_tower
+        if blocks := build(parts).blocks:
+            return bool(parts.hooks.readers) or first_changed(blocks, parts) is not None
+        return parts.hooks.may_answer()
 
 
 def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
@@ -181,23 +239,4 @@ def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dt
 
 @functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
 def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
-    source = names.resolve(name)
-    with _explaining_failure(f"the weights of {name}"):
-        file = find_weights(source)
-        model, dim = building.load_model(source, file), open_clip.get_model_config(source.model)["embed_dim"]
-    clip = Backbone(name, model, dtype=dtype, device=device)
-    clip.dim, clip.fingerprint = dim, building.remembered_fingerprint(model, file)  # both without the text tower
-    return clip
-
-
-@contextlib.contextmanager
-def _explaining_failure(what: str) -> Iterator[None]:
-    try:
-        yield
-    except DecoopError:
-        raise
-    except Exception as error:  # open_clip passes on whatever its hub client and file readers raise
-        raise DecoopError(
-            f"Cannot load {what}: {str(error)[:400]}\nWithout a network, copy the model's files to this machine and "
-            "name the backbone as NAME:FILE, such as ViT-B/16:open_clip_model.safetensors."
-        ) from error
+    return Backbone(load_pretrained(name, device, dtype))

@@ -28,10 +28,10 @@ def general_words(size: int = SIZE) -> tuple[str, ...]:
 def encode_vocabulary(clip: Backbone, size: int = SIZE) -> Tensor:
     """Unit features [size, dim] on the CPU. They are cached, since a large text tower takes many seconds."""
     words = {xxhash.xxh3_128_digest(word.encode()): word for word in general_words(size)}
-    cache = EmbeddingCache(cache_root() / "words" / digest([clip.fingerprint, str(clip.dtype), TEMPLATE]))
+    cache = EmbeddingCache(cache_root() / "general-words" / digest([clip.fingerprint, str(clip.dtype), TEMPLATE]))
     found = cache.get(words)
     if missing := [key for key in words if key not in found]:
-        features = clip.encode_names(TEMPLATE, [words[key] for key in missing]).float().cpu().numpy()
+        features = clip.frozen.encode_names(TEMPLATE, [words[key] for key in missing]).float().cpu().numpy()
         encoded = dict(zip(missing, features, strict=True))
         cache.put(encoded)
         found |= encoded

@@ -1,11 +1,10 @@
 """The texts that the text tower reads for a class: its name in a template, or what describes it."""
 
 import re
-from collections.abc import Mapping, Sequence
 
+from decoop.inputs.classes import descriptions_of
 from decoop.inputs.names import name_key
 
-Descriptions = Mapping[str, Sequence[str]]  # by label
 LONGEST_PHRASE = 8  # words
 
 
@@ -24,8 +23,14 @@ def as_prompt(template: str, description: str) -> str:
     return description if is_sentence else written(template, description)
 
 
-def is_read(label: str, descriptions: Sequence[str]) -> bool:
-    """Whether the label itself is worth reading. One that its descriptions never use is taken for a code."""
-    key = name_key(label)
-    is_used = any(re.search(rf"(?<!\w){re.escape(key)}(?!\w)", name_key(text)) for text in descriptions)
-    return not descriptions or (is_used and not key.isdigit())
+def is_read(name: str) -> bool:
+    """Whether the name itself is worth reading. One that its descriptions never use is taken for a code."""
+    if not (descriptions := descriptions_of(name)):
+        return True
+    key = name_key(name)
+    return not key.isdigit() and any(re.search(rf"(?<!\w){re.escape(key)}(?!\w)", name_key(t)) for t in descriptions)
+
+
+def in_prompt(name: str) -> str:
+    """What stands for a class in a learned prompt, which has room for only one text."""
+    return name if is_read(name) else descriptions_of(name)[0].rstrip(".")

@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.backbone.embedding.mismatches import remember_if_adapted
 from decoop.classifier.estimate import Estimate
 from decoop.classifier.export import write_onnx
 from decoop.classifier.fitted import Fitted
-from decoop.classifier.fitting import Fitting, count_fitted_on, embed
+from decoop.classifier.fitting import Fitting, count_fitted_on
 from decoop.classifier.unlisted import ListedOutcomes
 from decoop.config.backbone import wanted_precision
+from decoop.config.registry import is_built_in, method_class
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import judge_batches
 from decoop.evaluation.records import refuse_model_of_run
@@ -27,11 +26,11 @@ from decoop.inputs.descriptions import LabelDescriptions, by_name, described_lab
 from decoop.inputs.images import ImageSource
 from decoop.inputs.labels import ClassNames, Label, label_key, name_each, unknown_among
 from decoop.inputs.names import check_class_count, listing, name_key
+from decoop.methods import DEFAULT_METHOD
 from decoop.methods.softdept.batch import check_batch
 from decoop.model.listed import LISTED
 from decoop.model.model import Model
 from decoop.training.method import Method
-from decoop.training.registry import DEFAULT_METHOD, method_class
 from decoop.util.console import log
 
 # Paths, files' bytes, PIL images or pixel arrays; or embeddings [images, dim]. A DataFrame may hold either.
@@ -115,13 +114,12 @@ class OpenWorldClassifier:
         model = model.with_classes(self._fitted().clip, dict(named), by_name(described, dict(named)))
         self._use(dataclasses.replace(self._fitted(), model=model))
         self.new_classes = model.labels[len(model.classes.base) :]
+        self.descriptions = _descriptions_in(model)
         return self
 
     def transform(self, X: Images, *, cached: bool = False) -> np.ndarray:
         """Embeddings [images, dim], which the other methods take in place of images. `cached` is as in `stream`."""
-        embeddings = embed(self._fitted().clip, as_inputs(X), cached=cached).numpy()
-        remember_if_adapted(self._fitted().clip, embeddings)
-        return embeddings
+        return self._fitted().transform(as_inputs(X), cached=cached)
 
     def fit_transform(self, X: Images, y: Iterable[Label]) -> np.ndarray:
         inputs = as_inputs(X)  # `X` may be an iterator
@@ -158,7 +156,7 @@ class OpenWorldClassifier:
         numbers = {label_key(label): number for number, label in enumerate(fitted.model.labels)}
         if unknown := sorted(map(str, unknown_among(dict.fromkeys(labels), fitted.model.labels))):
             raise DecoopError(f"The model does not know the class(es) {listing(unknown)}. Add them as new names.")
-        features, truth = embed(fitted.clip, inputs, cached=True), np.array([numbers[label_key(y)] for y in labels])
+        features, truth = fitted.embed(inputs, cached=True), np.array([numbers[label_key(y)] for y in labels])
         if seen := count_fitted_on(fitted.model.provenance, inputs, features):
             log.warning(f"The model was fitted on {seen} of these {len(labels)} images, so its scores are too high.")
         outcomes = judge_batches(fitted.batches(features), truth, len(fitted.model.classes.base))
@@ -172,7 +170,7 @@ class OpenWorldClassifier:
         fitted = self._fitted()
         if fitted.model.method.needs_whole_batch:  # before the time for encoding is spent
             check_batch(len(images := list(images)), len(self.classes_))
-        encoder = ImageEncoder(fitted.clip, as_displayed=True)
+        encoder = fitted.encoder
         batches: Iterable[list[Any]] = encoder.stream_cached(images) if cached else encoder.stream(images)
         if fitted.model.method.needs_whole_batch:
             batches = [[pair for batch in batches for pair in batch]]
@@ -183,7 +181,7 @@ class OpenWorldClassifier:
                 if isinstance(outcome, DecoopError):
                     yield Unreadable(image, str(outcome))
                 else:
-                    yield Answer(image, *next(answers), outcome)
+                    yield Answer(image, *next(answers), outcome if outcome.ndim == 1 else outcome[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """It replaces an earlier model, and no other file."""
@@ -200,7 +198,7 @@ class OpenWorldClassifier:
         path: str | os.PathLike[str],
         backbone: str | None = None,
         *,
-        trainer: str | None = None,
+        trainer: str | type[Method] | None = None,
         device: str | None = None,
         precision: str | None = None,
     ) -> Self:
@@ -208,23 +206,19 @@ class OpenWorldClassifier:
 
         A method that is neither decoop's nor installed has to be imported first, or given as `trainer="module:Class"`.
         """
-        if trainer:
-            method_class(trainer)
-        model = Model.load(Path(path))
-        own = ("TRAINER.", "OPTIM.", "INPUT.", "DATALOADER.")
+        known = [method_class(trainer)] if trainer else []
+        model = Model.load(Path(path), known)
         names = dict(zip(model.labels, model.classes.names, strict=True))
         self = cls(
             model.labels[len(model.classes.base) :],
             class_names=names if model.labels != model.classes.names else None,
-            descriptions={label: model.descriptions.get(name_key(name), ()) for label, name in names.items()}
-            if model.descriptions
-            else None,
-            trainer=model.trainer,
+            descriptions=_descriptions_in(model),
+            trainer=next((own for own in [*known, type(model.method)] if _is_users(own, model.trainer)), model.trainer),
             backbone=backbone or model.backbone,
             adapt=bool(model.norms),
             template=model.settings.get("DATASET.TEMPLATE") or None,
             seed=1 if model.provenance.seed is None else model.provenance.seed,
-            options={k: v for k, v in model.settings.items() if k.startswith(own) and not k.endswith(".ADAPT")},
+            options=model.options,
             device=device,
             precision=precision,
         )
@@ -249,10 +243,10 @@ class OpenWorldClassifier:
         )
 
     def _fitting(self, X: Images | None, y: Iterable[Label] | None) -> Fitting:
-        trainer = self.trainer if isinstance(self.trainer, str) else self.trainer.__name__
         flags = {"DEVICE": self.device, "PRECISION": self.precision}
-        flags |= {"TRAINER.NAME": trainer, "MODEL.BACKBONE.NAME": self.backbone, "DATASET.TEMPLATE": self.template}
-        typed = {key: str(value) for key, value in flags.items() if value is not None} | {"SEED": plain(self.seed)}
+        flags |= {"MODEL.BACKBONE.NAME": self.backbone, "DATASET.TEMPLATE": self.template}
+        typed: dict[str, Any] = {key: str(value) for key, value in flags.items() if value is not None}
+        typed |= {"TRAINER.NAME": self.trainer, "SEED": plain(self.seed)}
         options = {key: plain(value) for key, value in (self.options or {}).items()}
         inputs, labels = ([], []) if _is_nothing(X) and _is_nothing(y) else labelled_inputs(X, y)
         new = as_labels(self.new_classes)
@@ -274,7 +268,16 @@ class OpenWorldClassifier:
         return self._state
 
     def _embed(self, X: Images) -> Tensor:
-        return embed(self._fitted().clip, as_inputs(X), cached=False)
+        return self._fitted().embed(as_inputs(X), cached=False)
+
+
+def _descriptions_in(model: Model) -> dict[Label, tuple[str, ...]] | None:
+    pairs = zip(model.labels, model.classes.names, strict=True)
+    return {label: model.descriptions.get(name_key(name), ()) for label, name in pairs} if model.descriptions else None
+
+
+def _is_users(method: type[Method], name: str) -> bool:
+    return method.__name__ == name and not is_built_in(method)
 
 
 def _is_nothing(given: Any) -> bool:

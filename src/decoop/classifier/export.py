@@ -21,6 +21,7 @@ from decoop.errors import DecoopError
 from decoop.methods.cocoop import CoCoOp
 from decoop.model.listed import LISTED
 from decoop.model.model import Model
+from decoop.training.vectors import is_plain
 from decoop.util.extras import require
 from decoop.util.outputs import ONNX
 
@@ -38,6 +39,11 @@ def write_onnx(fitted: Fitted, path: Path) -> None:
     ONNX.check(path)
     fitted = dataclasses.replace(fitted, hardware={"DEVICE": "cpu", "PRECISION": "fp32"})
     model, tower = fitted.model, fitted.clip.images
+    if not is_plain(fitted.vectors.passes, fitted.clip):
+        raise DecoopError(
+            f"This {model.trainer} model cannot be exported: its method changes the image tower or views each image "
+            "several times, and the file would hold open_clip's own tower. A model that was fitted with --adapt can be."
+        )
     _refuse_what_cannot_work(model, tower)
     network, probes = _Network(fitted), _probes(tower.size)
     with torch.no_grad():
@@ -59,7 +65,7 @@ class _Network(nn.Module):
     def __init__(self, fitted: Fitted) -> None:
         super().__init__()
         tower = fitted.clip.images
-        self.visual, self.pixel_mean, self.pixel_std = tower.model.visual, tower.mean, tower.std
+        self.visual, self.pixel_mean, self.pixel_std = tower.as_module(), tower.mean, tower.std
         self.score, self.score_listed = fitted.scorer, fitted.listed_scorer
         self.columns = torch.from_numpy(fitted.columns)
 
@@ -93,7 +99,7 @@ def _refuse_what_cannot_work(model: Model, tower: ImageTower) -> None:
             f"{model.backbone} cannot be exported: it resizes to {width} x {height} in the mode {mode!r}, and the "
             "file can describe only cropping or stretching to a square."
         )
-    _refuse_size(sum(parameter.nbytes for parameter in tower.model.visual.parameters()))
+    _refuse_size(sum(parameter.nbytes for parameter in tower.as_module().parameters()))
 
 
 def _refuse_size(weights: int) -> None:
@@ -105,11 +111,11 @@ def _refuse_size(weights: int) -> None:
 
 
 def _resize_mode(tower: ImageTower) -> str:
-    return tower.model.visual.preprocess_cfg.get("resize_mode") or "shortest"
+    return tower.as_module().preprocess_cfg.get("resize_mode") or "shortest"
 
 
 def _preprocessing(tower: ImageTower) -> dict[str, Any]:
-    is_bilinear = tower.model.visual.preprocess_cfg.get("interpolation") == "bilinear"
+    is_bilinear = tower.as_module().preprocess_cfg.get("interpolation") == "bilinear"
     return {
         "size": tower.size[0],
         "crop": _resize_mode(tower) == "shortest",

@@ -1,7 +1,7 @@
 """A model with its backbone, ready to score."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -10,15 +10,19 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.config.backbone import open_backbone
-from decoop.config.config import Config
+from decoop.backbone.embedding.encoding import JointEncoder
+from decoop.backbone.precision import backbone_on
+from decoop.classifier.fitting import checked_embeddings
 from decoop.config.reading import Flat
 from decoop.errors import DecoopError
-from decoop.model import storage
+from decoop.inputs.arrays import Inputs
 from decoop.model.listed import Measure
 from decoop.model.model import Model
+from decoop.model.provenance import image_digests
 from decoop.training.method import Prediction, Scorer
 from decoop.training.scoring import IMAGES_AT_ONCE, score_batches
+from decoop.training.vectors import Vectors, first, is_plain
+from decoop.util.fields import on_device
 
 
 @dataclass
@@ -28,11 +32,14 @@ class Fitted:
     model: Model
     backbone: str
     hardware: Flat  # the DEVICE and PRECISION keys
+    given_out: set[int] = field(default_factory=set)  # digests of what `transform` gave, if it alone can give them
 
     @cached_property
     def clip(self) -> Backbone:
+        keys = self.hardware
+        device = keys.get("DEVICE", "") if keys.get("USE_CUDA", True) else "cpu"
         try:
-            clip = open_backbone(Config(self.hardware, trainers=[]), self.backbone)
+            clip = backbone_on(self.backbone, device, keys.get("PRECISION", "auto"))
         except DecoopError as error:
             needed = f"The model needs {self.model.backbone}. If that has moved, give --backbone."
             raise DecoopError(f"{error}\n{needed}") from error
@@ -40,8 +47,41 @@ class Fitted:
         return self.model.adapted(clip)
 
     @cached_property
+    def vectors(self) -> Vectors:
+        """The listed score needs an image's plain feature, whatever the method keeps of it."""
+        passes = on_device(self.model.method, self.clip.device).passes(self.clip)
+        return Vectors(self.clip if self.model.listed else passes[0].clip, passes)
+
+    @cached_property
+    def encoder(self) -> JointEncoder:
+        reading = replace(self.model.reading, as_displayed=True)
+        return JointEncoder([own.encoder(reading) for own in self.vectors.passes])
+
+    @cached_property
     def scorer(self) -> Scorer:
-        return self.model.scorer(self.clip, self.model.classes)
+        score, vectors = self.model.scorer(self.clip, self.model.classes), self.vectors
+        return lambda features: score(vectors.own(features))
+
+    def embed(self, inputs: Inputs, *, cached: bool) -> Tensor:
+        """Unit features [images, dim] or [images, vectors, dim], on the CPU."""
+        if isinstance(inputs, list):
+            return self.encoder(inputs, cached=cached)
+        if is_plain(self.vectors.passes, self.clip.frozen):
+            return checked_embeddings(self.clip, inputs)
+        # A tuned tower's embeddings look like the frozen one's, so they are known only by their bytes.
+        if not self.given_out.issuperset(_marks(inputs)):
+            raise DecoopError(
+                "This model has its own, adapted image tower, so it takes images and not embeddings, except those that "
+                "its `transform` gave."
+            )
+        return torch.tensor(inputs, dtype=torch.float32).view(len(inputs), -1, self.clip.dim).squeeze(1)
+
+    def transform(self, inputs: Inputs, *, cached: bool) -> np.ndarray:
+        """[images, vectors * dim], which `embed` takes back."""
+        embeddings = self.embed(inputs, cached=cached).flatten(1).numpy()
+        if not is_plain(self.vectors.passes, self.clip.frozen):
+            self.given_out.update(_marks(embeddings))
+        return embeddings
 
     @cached_property
     def listed_scorer(self) -> Measure | None:
@@ -58,7 +98,7 @@ class Fitted:
 
     def listed_scores(self, features: Tensor) -> np.ndarray | None:
         score = self.listed_scorer
-        return torch.cat([score(part) for part in features.split(IMAGES_AT_ONCE)]).numpy() if score else None
+        return torch.cat([score(first(part)) for part in features.split(IMAGES_AT_ONCE)]).numpy() if score else None
 
     def answers(self, features: Tensor) -> Iterator[tuple[np.ndarray, float, float | None]]:
         """Each image's probabilities, base score and listed score."""
@@ -72,4 +112,8 @@ class Fitted:
         return batch.log_probs.exp().numpy()[:, self.columns]
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Fitted, (storage.on_device(self.model, torch.device("cpu")), self.backbone, self.hardware)
+        return Fitted, (on_device(self.model, torch.device("cpu")), self.backbone, self.hardware, self.given_out)
+
+
+def _marks(embeddings: np.ndarray) -> list[int]:
+    return image_digests(embeddings.astype(np.float32)).tolist()

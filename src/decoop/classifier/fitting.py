@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import ImageEncoder, JointEncoder
 from decoop.backbone.embedding.mismatches import check_embeddings, check_names_fit
 from decoop.backbone.vocabulary import encode_vocabulary
 from decoop.classifier.estimate import NO_ESTIMATE, Answers, Estimate, estimate, objection
@@ -28,15 +28,18 @@ from decoop.inputs.descriptions import LabelDescriptions, by_name, described_lab
 from decoop.inputs.labelled import refuse_two_labels
 from decoop.inputs.labels import ClassNames, Label, name_each, unknown_among
 from decoop.inputs.names import listing
+from decoop.inputs.reading import Reading
+from decoop.methods import DEFAULT_METHOD
 from decoop.methods.zeroshot import ZeroShot
 from decoop.model.listed import fit_detector
 from decoop.model.model import Model
 from decoop.model.provenance import Provenance, image_digests
 from decoop.training.adaptation import adapt
-from decoop.training.data import PLAIN_TEMPLATE, Shots, TrainingData
-from decoop.training.registry import DEFAULT_METHOD
+from decoop.training.data import PLAIN_TEMPLATE, TrainingData
 from decoop.training.scoring import score_batches
+from decoop.training.shots import Shots
 from decoop.training.unnamed import warn_of_unnamed, with_unnamed
+from decoop.training.vectors import is_plain
 from decoop.util.console import log
 
 BEST_BACKBONE = "SigLIP2-B/16"  # of those that cost no more than the papers' ViT-B/16
@@ -72,24 +75,24 @@ class Fitting:
             raise DecoopError(
                 'Say which backbone made these embeddings, as in backbone="ViT-B/32". Several have the same size.'
             )
-        if cfg.method.any_backbone and "MODEL.BACKBONE.NAME" not in cfg.given:
+        if all(method.any_backbone for method in cfg.learners) and "MODEL.BACKBONE.NAME" not in cfg.given:
             cfg = cfg.changed({"MODEL.BACKBONE.NAME": BEST_BACKBONE})
         if adapts:
-            if not cfg.method.uses_shots:
+            if not cfg.uses_shots:
                 raise DecoopError(f"{cfg.trainers[-1]} uses no images, so it cannot adapt the image tower to them.")
             cfg = cfg.changed({own_key(cfg.method, "adapt"): True})
-        if not labels and cfg.method.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
+        if not labels and cfg.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
             raise DecoopError(f"{cfg.trainers[-1]} needs images. With names alone, use the default trainer.")
         described = described_labels(descriptions, like=labels or new)
         classes, every_label = _classes_of(labels, [*new, *described], class_names)
         texts = by_name(described, dict(zip(every_label, classes.names, strict=True)))
-        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME).with_descriptions(texts).remembering({})
-        data = cfg.training_data(clip, classes, PLAIN_TEMPLATE)
+        clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME, cpu_default="bf16").remembering({})
+        data = cfg.training_data(clip, classes.described(texts), PLAIN_TEMPLATE)
         if not labels:
             return cls(cfg, data, every_label)
         number_of = {label: number for number, label in enumerate(every_label)}
         features, numbers = embed(clip, inputs, cached=True), torch.tensor([number_of[label] for label in labels])
-        check_names_fit(clip, data.template, classes.base, features, numbers)
+        check_names_fit(clip, data.template, data.classes.base, features, numbers)
         # By class and content, so that neither the files' names nor their order changes the model.
         order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
         images = [inputs[index] for index in order] if isinstance(inputs, list) else None
@@ -100,13 +103,13 @@ class Fitting:
         data, shots = self.data, self.data.shots
         warn_of_unnamed(data, "--classes, or `descriptions` in Python")
         digests = torch.from_numpy(image_digests(shots.images or shots.features.cpu().numpy()))
-        provenance, junk_features = Provenance(data.seed, digests=digests), None
+        provenance, junk_features = Provenance(data.seed, digests=digests, labels=shots.labels.cpu()), None
         if junk is not None:
             junk_features = embed(data.clip, junk, cached=True)
             junk_digests = _digests(junk, junk_features)
             if both := int(provenance.trained_on(junk_digests).sum()):
                 raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
-            provenance = Provenance(data.seed, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
+            provenance = dataclasses.replace(provenance, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
         if self.cfg.adapts:
             data = adapt(data)
             junk_features = None if junk is None else embed(data.clip, junk, cached=True)
@@ -122,12 +125,11 @@ class Fitting:
         best: tuple[list[Any], list[Any]] = [], []  # each held-out image's top class, by the model and by zero-shot
         for fold in range(1 if self.data.recipe or self.cfg.adapts else FOLDS):
             if (held := folds == fold).any():
-                kept = (~held).nonzero()[:, 0].tolist()
-                rest = Shots(shots.features[kept], shots.labels[kept], shots.images and [shots.images[i] for i in kept])
+                rest, features = shots[(~held).nonzero()[:, 0].tolist()], (frozen := shots.features[held])
                 model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
-                features = frozen = shots.features[held]
-                if shots.images and model.norms:  # this fold's own tower, which has not seen them
-                    features = embed(model.adapted(clip), list(compress(shots.images, held.tolist())), cached=False)
+                if not is_plain(passes := model.passes(clip), clip):  # this fold's own tower, which has not seen them
+                    images = list(compress(shots.images or (), held.tolist()))
+                    features = JointEncoder([own.encoder(shots.reading) for own in passes])(images, cached=False)
                 scorers = (model.scorer(clip, classes), features), (zero_shot, frozen)
                 for own, (scorer, scored) in zip(best, scorers, strict=True):
                     parts = score_batches(scorer, scored, clip.device, model.method.needs_whole_batch)
@@ -156,9 +158,14 @@ class Fitting:
 def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
     """Unit features [images, dim], on the CPU."""
     if isinstance(inputs, list):
-        return ImageEncoder(clip, as_displayed=True)(inputs, cached=cached)
-    features = torch.from_numpy(unit_length(inputs))
-    check_embeddings(clip, features, inputs)
+        return ImageEncoder(clip, Reading())(inputs, cached=cached)
+    if clip.has_tuned_images:
+        raise DecoopError("An adapted image tower takes images, and not embeddings.")
+    return checked_embeddings(clip, inputs)
+
+
+def checked_embeddings(clip: Backbone, embeddings: np.ndarray) -> Tensor:
+    check_embeddings(clip, features := torch.from_numpy(unit_length(embeddings)))
     return features
 
 

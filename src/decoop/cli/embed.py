@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     from decoop.runs.experiment import Experiment
     from decoop.runs.host import Host
 
-    experiment = Experiment(cfg, Host())
+    experiment = Experiment(cfg, Host().dataset)
     dataset, names = experiment.dataset, experiment.dataset.classnames
     base = set(choose_base(cfg.DATASET, names, dataset.base))
     rows = [row for row in getattr(dataset.splits, args.train_split) if row[1] in base]

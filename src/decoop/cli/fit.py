@@ -10,7 +10,7 @@ from decoop.errors import DecoopError
 from decoop.evaluation.records import refuse_model_of_run
 from decoop.inputs.labels import unknown_among
 from decoop.inputs.names import listing
-from decoop.training.registry import DEFAULT_METHOD
+from decoop.methods import DEFAULT_METHOD
 from decoop.util.console import log
 from decoop.util.outputs import MODEL
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from decoop.cli.startup import shorten_start_and_exit
 from decoop.errors import DecoopError
 from decoop.util.console import Console, logging_to
+from decoop.util.outside import needs_traceback
 
 # Each is a module here, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = {
@@ -57,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (DecoopError, OSError) as error:
+        if needs_traceback(error):
+            raise
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:

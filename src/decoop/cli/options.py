@@ -14,7 +14,7 @@ from decoop.inputs.folders import find_images
 from decoop.inputs.labels import Label
 from decoop.inputs.name_lists import names_from_words, read_names
 from decoop.inputs.sources import Sources, read_sources
-from decoop.training.registry import BUILT_IN
+from decoop.methods import BUILT_IN
 
 if TYPE_CHECKING:
     from decoop.api import OpenWorldClassifier

@@ -11,7 +11,7 @@ from decoop.cli import options
 from decoop.datasets import dataset_class
 from decoop.datasets.benchmark import Benchmark
 from decoop.errors import DecoopError
-from decoop.evaluation.records import Run, read_run
+from decoop.evaluation.records import RunRecord, read_run
 from decoop.reports.formats import render
 from decoop.reports.tables import build_tables
 from decoop.runs.sweep import executors, slurm
@@ -93,12 +93,17 @@ def run(args: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _print_tables(runs: list[Run], args: argparse.Namespace, per_class: bool) -> None:
-    names = ["cross-dataset", "domain"] * bool(args.test_on) + ["base-to-new"] * args.base_to_new
-    tables = build_tables(runs, names + ["classes"] * per_class, seeds=args.seeds)
+def _print_tables(runs: list[RunRecord], args: argparse.Namespace, per_class: bool) -> None:
+    wanted = {
+        "cross-dataset": args.test_on,
+        "domain": args.test_on,
+        "base-to-new": args.base_to_new,
+        "classes": per_class,
+    }
+    tables = build_tables(runs, [name for name, is_wanted in wanted.items() if is_wanted], seeds=args.seeds)
     if not (args.test_on and tables):
         shown = [run for run in runs if not (args.base_to_new and run.record["protocol"] in ("base", "new"))]
-        tables = build_tables(shown, ["summary"], seeds=args.seeds, with_paper=True) + tables
+        tables = build_tables(shown, ["summary", "few-shot"], seeds=args.seeds, with_paper=True) + tables
     if tables:
         print(render(tables, "github"), end="", flush=True)
 

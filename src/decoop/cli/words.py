@@ -18,16 +18,14 @@ def run(args: argparse.Namespace) -> None:
     if args.top < 1:
         raise DecoopError("--top must be at least 1.")
     from decoop.backbone.clip import load_backbone
+    from decoop.config.registry import method_class
     from decoop.model.model import Model
     from decoop.model.nearest_words import learned_contexts, nearest_words
-    from decoop.training.registry import method_class
 
-    if args.trainer:
-        method_class(args.trainer)
-    model = Model.load(args.model).tuned
-    if not (contexts := learned_contexts(model.method)):
-        raise DecoopError(f"A model of {type(model.method).__name__} has no learned context.")
+    model = Model.load(args.model, [method_class(args.trainer)] if args.trainer else ()).tuned
     model.check_backbone(clip := load_backbone(args.backbone or model.backbone))
+    if not (contexts := learned_contexts(model.method, clip)):
+        raise DecoopError(f"A model of {type(model.method).__name__} has no learned context.")
     rows = [
         [name, str(place), ", ".join(f"{word} ({distance:.2f})" for word, distance in words)]
         for name, context in contexts.items()

@@ -1,24 +1,31 @@
 """From what the user asked for to the full config of a run, and from that to a method's options and recipe."""
 
-import ast
 import dataclasses
-import inspect
-import sys
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from decoop.config.keys import RECIPE_KEYS, WRAPPERS, Affects, checked, keys_of, own_key, reason
+from decoop.config.keys import (
+    RECIPE_KEYS,
+    WRAPPERS,
+    Affects,
+    checked,
+    keys_of,
+    own_key,
+    parents_keys,
+    reason,
+    tuned_key,
+)
 from decoop.config.reading import Flat
+from decoop.config.registry import find_method, is_built_in, method_class
 from decoop.datasets import find_dataset
 from decoop.errors import DecoopError
 from decoop.inputs.descriptions import read_descriptions
-from decoop.training.registry import BUILT_IN, find_method, method_class
 from decoop.util.console import log
 from decoop.util.files import digest
+from decoop.util.sources import imports_digest, source_digest
 
 if TYPE_CHECKING:
     from decoop.backbone.clip import Backbone
@@ -26,6 +33,8 @@ if TYPE_CHECKING:
     from decoop.training.data import TrainingData
     from decoop.training.method import Method, MethodOptions
     from decoop.training.recipe import Recipe
+
+    Trainer = str | type[Method]  # a checkout's own trainer is known by its name alone
 
 # A file that names an optimiser was written for Dassl, and relies on Dassl's values for what it leaves unsaid.
 DASSL_OPTIMISER = {
@@ -52,20 +61,23 @@ class Section:
 class Config(Section):
     """The user's keys over the defaults. A typed key has to apply; one from a file, which trainers share, need not."""
 
-    def __init__(self, typed: Flat, from_files: Flat | None = None, trainers: Sequence[str] | None = None) -> None:
-        """`trainers` is a trainer and those that it wraps, outermost first. By default the keys name them."""
-        self.trainers = wrapped_by((from_files or {}) | typed, method_class) if trainers is None else list(trainers)
-        self.keys = keys = keys_of(self.trainers)
-        self.from_files, self.typed = (
-            {key: checked(key, value, keys) for key, value in layer.items()} for layer in (from_files or {}, typed)
-        )
+    def __init__(
+        self, typed: Flat, from_files: Flat | None = None, trainers: "Sequence[Trainer] | None" = None
+    ) -> None:
+        """`trainers` is a trainer and those that it goes around, outermost first. By default the keys name them."""
+        self.chain = wrapped_by((from_files or {}) | typed, method_class) if trainers is None else _resolved(trainers)
+        self.trainers = list(map(_name_of, self.chain))
+        self.methods = [own for own in self.chain if not isinstance(own, str)]  # without a checkout's trainer
+        self.keys = keys = keys_of(self.methods)
+        self.parents_keys = {key: own for method in self.methods for key, own in parents_keys(method).items()}
+        self.from_files, self.typed = self._inheriting(from_files or {}, typed)
         self.given = self.from_files | self.typed
         self.trained_with: Flat | None = None  # the settings of a loaded model
         # Until OPT has loaded its model, it cannot know which keys apply.
-        if self.trainers != ["OPT"] and (idle := [key for key in typed if key not in keys]):
+        if self.trainers != ["OPT"] and (idle := [key for key in typed if key not in keys | self.parents_keys]):
             raise DecoopError(f"{' with '.join(self.trainers) or 'This command'} does not use {', '.join(idle)}.")
         dassl = {RECIPE_KEYS[name]: value for name, value in DASSL_OPTIMISER.items() if "OPTIM.NAME" in self.from_files}
-        names = {WRAPPERS[wrapper]: tuned for wrapper, tuned in pairwise(self.trainers)}
+        names = {tuned_key(outer): tuned for outer, tuned in zip(self.methods, self.trainers[1:], strict=False)}
         values = self._defaults() | dassl | self.given | names | {"TRAINER.NAME": next(iter(self.trainers), "")}
         super().__init__({key: values[key] for key in keys})
         self._check_together()
@@ -75,18 +87,25 @@ class Config(Section):
         """The one that is fitted."""
         if self.trainers[-1] in WRAPPERS:
             raise DecoopError(f"{self.trainers[-1]} scores a model that exists. Give its run folder as --model-dir.")
-        return method_class(self.trainers[-1])
+        return method_class(self.chain[-1])
+
+    @property
+    def learners(self) -> "list[type[Method]]":
+        """The method that is fitted, and then any that are fitted around it."""
+        return [method for method in reversed(self.methods) if method.__name__ not in WRAPPERS]
+
+    @property
+    def uses_shots(self) -> bool:
+        return isinstance(self.chain[-1], str) or any(method.uses_shots for method in self.learners)
 
     @property
     def adapts(self) -> bool:
         """Whether the image tower is tuned first. A method with an option of the same name keeps the key to itself."""
-        method = find_method(self.trainers[-1])
-        if not method or "adapt" in method.Options.model_fields:
-            return False
-        return self.values.get(own_key(method, "adapt"), False)
+        keys = (own_key(method, "adapt") for method in self.learners if "adapt" not in method.Options.model_fields)
+        return any(map(self.values.get, keys))
 
-    def options(self) -> "MethodOptions":
-        method = self.method
+    def options(self, method: "type[Method] | None" = None) -> "MethodOptions":
+        method = method or self.method
         keys = {name: own_key(method, name) for name in method.Options.model_fields}
         options = method.Options(**{name: self.values[key] for name, key in keys.items()})
         return options.model_construct({name for name, key in keys.items() if key in self.typed}, **dict(options))
@@ -97,30 +116,33 @@ class Config(Section):
 
     def training_data(self, clip: "Backbone", classes: "Classes", template: str) -> "TrainingData":
         """Still without shots, and checked: it comes before the images are encoded. `template` is the dataset's."""
-        from decoop.backbone.adapted import layer_norms
+        from decoop.training.adaptation import layer_norms
         from decoop.training.data import TrainingData
 
         template = self.values.get("DATASET.TEMPLATE") or template
         data = TrainingData(clip, classes, seed=self.SEED, template=template, recipe=self.recipe())
-        self.options().check(data)
+        for method in self.learners:
+            self.options(method).check(data)
         if self.adapts:
             layer_norms(clip)  # refuses a tower that has none
         return data
 
     def changed(self, typed: Flat) -> "Config":
-        return Config(self.typed | typed, self.from_files, self.trainers)
+        return Config(self.typed | typed, self.from_files, self.chain)
 
     def for_model(self, path: Path, trainer: str, settings: Flat, seed: int | None) -> "Config":
         """With a loaded model's own trainer, settings and seed. What the user typed otherwise is an error."""
-        own, held = self.trainers[0], wrapped_by(settings | {"TRAINER.NAME": trainer})
-        trainers = [own, *(name for name in held if name not in (own, "OPT"))]
+        own = self.trainers[0]
+        held = wrapped_by(settings | {"TRAINER.NAME": trainer}, lambda name: find_method(name, self.methods))
+        chain = [self.chain[0], *(each for each in held if _name_of(each) not in (own, "OPT"))]
+        trainers = list(map(_name_of, chain))
         if own not in WRAPPERS and own != trainer:
             raise DecoopError(
                 f"{path} holds a model of {trainer}, not of {own}. Use --trainer OPT, which scores any model."
             )
         if self.typed.get(WRAPPERS.get(own, "")) and self.trainers[1] != trainers[1]:
             raise DecoopError(f"{WRAPPERS[own]} is {self.trainers[1]}, but {path} holds a model of {trainers[1]}.")
-        keys = keys_of(trainers)
+        keys = keys_of(chain)
         known = {key: value for key, value in settings.items() if key in keys}
         fixed = {name: key.default for name, key in keys.items() if key.omit_default} | known
         fixed = {key: value for key, value in fixed.items() if keys[key].affects is Affects.TRAINING}
@@ -132,16 +154,16 @@ class Config(Section):
                     raise DecoopError(f"{clash}. Leave the key out, or train with it.")
                 log.warning(f"{clash}, which is what counts.")
         typed = {key: value for key, value in self.typed.items() if key not in fixed}
-        adopted = Config(typed, known | self.from_files | fixed, trainers)
+        adopted = Config(typed, known | self.from_files | fixed, chain)
         adopted.trained_with = settings
         return adopted
 
     def title(self) -> str:
         """The row in a table."""
-        inner = self.trainers[-1]
-        title = self.method.title(self.options()) if inner not in WRAPPERS and find_method(inner) else inner
-        if self.adapts:
-            title = f"{title[:-1]}, adapted)" if title.endswith(")") else f"{title} (adapted)"
+        title = "" if self.learners else self.trainers[-1]
+        for method in self.learners:
+            title = _with_detail(method.title(self.options(method)), title)
+        title = _with_detail(title, "adapted" if self.adapts else "")
         if "DePt" in self.trainers:
             unusual = [detail for detail in (title, self.TRAINER.DEPT.DETECTOR) if detail not in ("CoOp", "max")]
             title = f"DePt ({', '.join(unusual)})" if unusual else "DePt"
@@ -162,7 +184,8 @@ class Config(Section):
         return known | {key: value for key, value in self.trained_with.items() if key not in self.keys}
 
     def unused(self) -> list[str]:
-        return [key for key in self.from_files if key not in self.keys]
+        idle = (key for key in self.from_files | self.typed if key not in self.keys and not key.endswith(".TUNED"))
+        return [key for key in idle if self.values.get(self.parents_keys.get(key, "")) != self.given[key]]
 
     def departures(self) -> list[str]:
         """Where the training differs from the method's own recipe."""
@@ -176,21 +199,29 @@ class Config(Section):
     def _defaults(self) -> Flat:
         defaults = {name: key.default for name, key in self.keys.items()}
         dataset = find_dataset(self.given.get("DATASET.NAME", ""))
-        if dataset and self.trainers and (method := find_method(self.trainers[-1])):
+        for method in self.learners[:1] if dataset else ():
+            assert dataset
             keys = RECIPE_KEYS | {"template": "DATASET.TEMPLATE"}
             for name, value in method.dataset_defaults.get(dataset.name, {}).items():
                 defaults[own_key(method, name) if name in method.Options.model_fields else keys[name]] = value
         return defaults
 
+    def _inheriting(self, *layers: Flat) -> list[Flat]:
+        """Checked, and with a parent class's value for each of a method's own keys that none of them gives."""
+        given = {key for layer in layers for key in layer}
+        inherited: dict[str, str] = {}
+        for key, own in self.parents_keys.items():
+            if key in given and own not in given:
+                inherited.setdefault(own, key)
+        keys = {key: self.keys[own] for key, own in self.parents_keys.items()} | self.keys
+        whole = (layer | {own: layer[key] for own, key in inherited.items() if key in layer} for layer in layers)
+        return [{key: checked(key, getattr(v, "__name__", v), keys) for key, v in layer.items()} for layer in whole]
+
     def _source(self) -> Flat:
-        """A user's method changes from day to day, so its code is a setting too. Comments and layout do not count."""
-        method = find_method(self.trainers[-1])
-        if not method or method.__name__ in BUILT_IN:
-            return {}
-        try:
-            return {"SOURCE": digest(ast.unparse(ast.parse(inspect.getsource(sys.modules[method.__module__]))))}
-        except (OSError, TypeError):  # it was defined in a notebook
-            return {}
+        """A user's method changes from day to day, so its code is a setting too."""
+        own = [method for method in self.learners if not is_built_in(method)]
+        found = {"SOURCE": map(source_digest, own), "IMPORTS": map(imports_digest, own)}
+        return {key: joined for key, digests in found.items() if (joined := " ".join(filter(None, digests)))}
 
     def descriptions(self) -> dict[str, tuple[str, ...]]:
         path = self.values.get("DATASET.DESCRIPTIONS")
@@ -206,22 +237,36 @@ class Config(Section):
             raise DecoopError("Give DATASET.BASE_CLASSES, or DATASET.BASE_FRACTION and BASE_SEED, but not both.")
         if data.BASE_RATIO >= 0 and data.SUBSAMPLE_CLASSES != "all":
             raise DecoopError("DATASET.BASE_RATIO mixes both groups, so DATASET.SUBSAMPLE_CLASSES must be all.")
-        if self.trainers and self.trainers[-1] not in WRAPPERS and find_method(self.trainers[-1]):
+        for method in self.learners:
             try:
-                self.options(), self.recipe()
+                self.options(method), self.recipe()
             except ValidationError as error:
                 where = "".join(f" ({str(name).upper()})" for name in error.errors()[0]["loc"][:1])
-                raise DecoopError(f"{self.trainers[-1]} cannot take these keys{where}: {reason(error)}.") from None
+                raise DecoopError(f"{method.__name__} cannot take these keys{where}: {reason(error)}.") from None
 
 
-def wrapped_by(keys: Flat, find: "Callable[[str], type[Method] | None]" = find_method) -> list[str]:
-    """TRAINER.NAME, then the trainer that it wraps, and so on. A name that `find` does not know stays as it is."""
-    trainers: list[str] = []
-    given = str(keys.get("TRAINER.NAME", ""))
-    while given or not trainers:
-        name = method.__name__ if (method := find(given)) else given
-        if trainers and (name == "OPT" or name in trainers):
-            raise DecoopError(f"{WRAPPERS[trainers[-1]]} must be a tuned trainer such as CoOp, not {name}.")
-        trainers.append(name)
-        given = str(keys.get(WRAPPERS[name], keys_of([name])[WRAPPERS[name]].default)) if name in WRAPPERS else ""
-    return trainers
+def wrapped_by(keys: Flat, find: "Callable[[Any], type[Method] | None]") -> "list[Trainer]":
+    """TRAINER.NAME, then the trainer that it goes around, and so on. A name that `find` does not know stays a name."""
+    chain: list[Trainer] = []
+    given, key = keys.get("TRAINER.NAME", ""), None
+    while given or not chain:
+        method = find(given if isinstance(given, type) else str(given))
+        if chain and (name := _name_of(method or given)) in ("OPT", *map(_name_of, chain)):
+            raise DecoopError(f"{key} must be a tuned trainer such as CoOp, not {name}.")
+        chain.append(method or given)
+        given = keys.get(key, keys_of(chain[-1:])[key].default) if (key := tuned_key(method)) else ""
+    return chain
+
+
+def _resolved(trainers: "Sequence[Trainer]") -> "list[Trainer]":
+    return [find_method(own) or own if isinstance(own, str) else own for own in trainers]
+
+
+def _name_of(trainer: "Trainer") -> str:
+    return trainer if isinstance(trainer, str) else trainer.__name__
+
+
+def _with_detail(title: str, detail: str) -> str:
+    if not detail:
+        return title
+    return f"{title[:-1]}, {detail})" if title.endswith(")") else f"{title} ({detail})"

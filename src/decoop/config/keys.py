@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
 from pydantic import AfterValidator, ConfigDict, NonNegativeInt, StrictInt, TypeAdapter, ValidationError
 
 from decoop.config.reading import literal
+from decoop.config.registry import every_method, find_method
 from decoop.errors import DecoopError
-from decoop.training.registry import find_method, method_names
 
 if TYPE_CHECKING:
     from decoop.training.method import Method
@@ -44,7 +44,7 @@ def _where(kind: type, holds: Any, wanted: str) -> Any:
     return Annotated[kind, AfterValidator(check)]
 
 
-Precision = Literal["auto", "fp32", "fp16", "amp", "bf16"]
+Precision = Literal["auto", "fp32", "fp16", "amp", "bf16", "int8"]
 ShotCount = _where(int, lambda count: count >= 1 or count == -1, "at least 1, or -1 for all images")
 Fraction = _where(float, lambda share: 0 < share <= 1 or share == -1, "above 0 and at most 1")
 Ratio = _where(float, lambda share: 0 <= share <= 1 or share == -1, "from 0 to 1")
@@ -110,12 +110,28 @@ RECIPE_KEYS = {
     "crop_scale": "INPUT.RRCROP_SCALE",
     "cached_views": "INPUT.CACHED_VIEWS",
 }
-# The key by which each wrapping trainer names the one that it wraps.
+# These learn nothing themselves, so they can take a model that exists. Each names its trainer by that key.
 WRAPPERS = {"DePt": "TRAINER.DEPT.TUNED", "OPT": "TRAINER.OPT.TUNED"}
 
 
 def own_key(method: "type[Method]", field: str) -> str:
     return f"TRAINER.{method.__name__}.{field.rstrip('_')}".upper()  # lambda_ becomes LAMBDA
+
+
+def tuned_key(method: "type[Method] | None") -> str | None:
+    """The key by which a method names another that it goes around, if it can."""
+    has_around = method and sum("around" in vars(own) for own in method.__mro__) > 1  # beside that of `Method`
+    return own_key(method, "tuned") if method and (has_around or method.__name__ in WRAPPERS) else None
+
+
+def parents_keys(method: "type[Method]") -> dict[str, str]:
+    """Each key of the methods that it derives from, the nearest first, with its own key for the same option."""
+    parents = (parent for parent in method.__mro__[1:] if hasattr(parent, "Options"))
+    own = method_keys(method)
+    pairs = ((key, own_key(method, key.rpartition(".")[2])) for parent in parents for key in method_keys(parent))
+    return {
+        key: own_name for key, own_name in pairs if key.startswith("TRAINER.") and own_name in own and key not in own
+    }
 
 
 def method_keys(method: "type[Method]") -> dict[str, Key]:
@@ -132,6 +148,7 @@ def method_keys(method: "type[Method]") -> dict[str, Key]:
         for name, key in RECIPE_KEYS.items():
             keys[key] = Key(_plain(getattr(recipe, name)), types[name], affects, omit_default=name == "eps")
         keys[own_key(method, "prec")] = Key("auto", Precision)  # CoOp's configs say PRECISION in this way
+        keys["TEST.FINAL_MODEL"] = Key("last_step", Literal["last_step", "best_val"], affects, omit_default=True)
     if affects is Affects.TRAINING:
         keys["DATASET.DESCRIPTIONS"] = Key("", str, affects, omit_default=True)  # a file of texts for the classes
     if method.uses_shots and method.__name__ not in WRAPPERS:
@@ -141,23 +158,24 @@ def method_keys(method: "type[Method]") -> dict[str, Key]:
     return keys
 
 
-def keys_of(trainers: Iterable[str]) -> dict[str, Key]:
+def keys_of(trainers: "Iterable[str | type[Method]]") -> dict[str, Key]:
     """Those that apply to a run of these trainers. One that belongs to a Dassl checkout brings none."""
-    methods = filter(None, map(find_method, trainers))
+    methods = filter(None, (find_method(own) if isinstance(own, str) else own for own in trainers))
     return GENERAL | {name: key for method in methods for name, key in method_keys(method).items()}
 
 
 def checked(name: str, given: Any, keys: dict[str, Key]) -> Any:
     """`given` in the key's type, or an error that says what it takes. A key not among `keys` may be another's."""
-    if not (key := keys.get(name) or keys_of(method_names()).get(name)):
-        near = difflib.get_close_matches(name.upper(), keys_of(method_names()), n=1, cutoff=0.7)
+    if not (key := keys.get(name) or keys_of(every_method()).get(name)):
+        near = difflib.get_close_matches(name.upper(), keys_of(every_method()), n=1, cutoff=0.7)
         hint = f"Did you mean {near[0]}?" if near else "`decoop train --no-train` lists a trainer's keys."
         raise DecoopError(f"Unknown or unsupported config key {name}. {hint}")
     adapter = TypeAdapter(key.type or type(key.default), config=ConfigDict(allow_inf_nan=False))
     try:
         return _plain(adapter.validate_python(given if isinstance(key.default, str) else literal(given)))
     except ValidationError as error:
-        example = f' Write a list as "{key.default or ["first", "second"]}".' * isinstance(key.default, list)
+        is_list = isinstance(key.default, list)
+        example = f' Write a list as "{key.default or ["first", "second"]}".' if is_list else ""
         raise DecoopError(f"{name} cannot be {given!r}: {reason(error)}.{example}") from None
 
 

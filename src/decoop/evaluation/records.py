@@ -28,7 +28,7 @@ _REQUIRED = {"method", "dataset", "data", "seed", "protocol", "settings"}
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     folder: Path
     record: Record
 
@@ -57,7 +57,10 @@ class Run:
             raise DecoopError(f"Cannot read {self.folder / PREDICTIONS_FILE}: {error}") from error
 
 
-def read_run(folder: Path) -> Run | None:
+Run = RunRecord
+
+
+def read_run(folder: Path) -> RunRecord | None:
     path = next(filter(Path.is_file, (folder / RESULT_FILE, folder / SETTINGS_FILE)), None)
     if path is None:
         return None
@@ -71,7 +74,7 @@ def read_run(folder: Path) -> Run | None:
         raise DecoopError(f"{path} has format {record['decoop_format']}, and this decoop reads {FORMAT}. Upgrade.")
     if missing := _REQUIRED - record.keys():
         raise DecoopError(f"{path} lacks {', '.join(sorted(missing))}. Delete it and repeat that run.")
-    return Run(folder, record)
+    return RunRecord(folder, record)
 
 
 def refuse_model_of_run(path: Path) -> None:
@@ -80,7 +83,7 @@ def refuse_model_of_run(path: Path) -> None:
         raise DecoopError(f"{path} belongs to the run in {path.parent}. Choose another name.")
 
 
-def find_runs(folders: Sequence[Path]) -> Iterator[Run]:
+def find_runs(folders: Sequence[Path]) -> Iterator[RunRecord]:
     """Every run under `folders`, finished or not, once each."""
     seen = set()
     for top in folders:
@@ -95,7 +98,9 @@ def find_runs(folders: Sequence[Path]) -> Iterator[Run]:
             seen.add(real)
 
 
-def save_predictions(folder: Path, outcomes: Outcomes, images: Sequence[str], classnames: Sequence[str]) -> None:
+def save_predictions(
+    folder: Path, outcomes: Outcomes, images: Sequence[str], classnames: Sequence[str], **more: Any
+) -> None:
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, images=np.array(images), classnames=np.array(classnames), **vars(outcomes))
+    np.savez_compressed(buffer, images=np.array(images), classnames=np.array(classnames), **vars(outcomes), **more)
     write_atomically(folder / PREDICTIONS_FILE, buffer.getvalue())

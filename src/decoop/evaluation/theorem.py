@@ -6,6 +6,21 @@ import numpy as np
 TERMS = ("Delta", "zero_shot_loss", "dept_loss", "alpha", "epsilon", "delta", "zero_shot_bound", "dept_bound")
 
 
+class Terms:
+    """Gathers them batch by batch, for test images with these labels."""
+
+    def __init__(self, labels: np.ndarray, num_base: int) -> None:
+        self.remaining, self.is_base, self.num_base = labels, labels < num_base, num_base
+        self.parts: list[np.ndarray] = []
+
+    def add(self, zero_shot: np.ndarray, tuned: np.ndarray) -> None:
+        labels, self.remaining = np.split(self.remaining, [len(tuned)])
+        self.parts.append(losses(zero_shot, tuned, labels, self.num_base))
+
+    def measure(self) -> dict[str, float]:
+        return measure(np.concatenate(self.parts, axis=1), self.is_base)
+
+
 def losses(zero_shot: np.ndarray, tuned: np.ndarray, labels: np.ndarray, num_base: int) -> np.ndarray:
     """[3, images], from each model's log-probabilities [images, classes]: all that `measure` needs of a batch."""
     return np.stack([*_split_loss(zero_shot, labels, num_base), _split_loss(tuned, labels, num_base)[1]])

@@ -1,1 +1,20 @@
-"""The methods, one to a paper. `training/registry.py` lists them."""
+"""The methods, one to a paper."""
+
+# Each class and its module, in the order of a table's rows.
+BUILT_IN = {
+    "CLIP": "zeroshot",
+    "ZeroshotCLIP": "zeroshot",
+    "PromptEnsemble": "zeroshot",
+    "CoOp": "coop",
+    "CoCoOp": "cocoop",
+    "KgCoOp": "kgcoop",
+    "SHIP": "ship",
+    "OPT": "opt",
+    "DePt": "dept",
+    "DeCoOp": "decoop",
+    "GMoP": "gmop",
+    "TipAdapter": "tip_adapter",
+    "GDA": "gda",
+    "SoftDePt": "softdept.method",
+}
+DEFAULT_METHOD = "SoftDePt"  # for the user's own images

@@ -52,8 +52,9 @@ class GDA(Method):
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> Self:
-        views, alphas = data.views(options.views, CROP_SCALE).cpu(), options.alphas
-        features, labels = data.shots.features.cpu(), data.shots.labels.cpu()
+        views, held_out, alphas = data.views(options.views, CROP_SCALE).cpu(), data.for_validation(), options.alphas
+        trial_views = views if held_out is data else held_out.views(options.views, CROP_SCALE).cpu()
+        features, labels = held_out.shots.features.cpu(), data.shots.labels.cpu()
         texts = data.clip.encode_names(data.template, data.classes.base).cpu()
         zero_shot = data.clip.logit_scale * features @ texts.T
 
@@ -65,7 +66,8 @@ class GDA(Method):
                 table += torch.stack([mistakes(plain + alpha * added, truth) for alpha in alphas])
             return alphas[best(table)]
 
-        base_alpha, new_alpha = chosen(withheld_shots(views, labels)), chosen(withheld_classes(views, labels, texts))
+        base_alpha = chosen(withheld_shots(trial_views, labels))
+        new_alpha = chosen(withheld_classes(trial_views, labels, texts))
         return cls(views, base_discriminant(views, labels), base_alpha, new_alpha, data.template)
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:

@@ -4,6 +4,7 @@ The detectors hold out classes as DeCoOp's do, but learn to rank: a known image 
 and most of all where both are classified right. That is a smooth form of OpenworldAUC.
 """
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -78,10 +79,11 @@ class GMoP(Method):
             naming = mean_over(cross_entropy(log_probs, batch.labels), ~outside & outside.any(dim=1, keepdim=True))
             return F.cross_entropy(tuned, batch.labels) + (options.alpha * naming + options.lambda_ * ranking).mean()
 
-        data.minimise("prompts", loss, [classifier, detectors], replayable=True)
+        model = cls(classifier, detectors, 0.5, data.template)  # among base classes alone, the threshold is idle
+        data.minimise("prompts", loss, [classifier, detectors], replayable=True, model=model)
         weights = Prompts(clip, names, detectors.shape[1]).weights(detectors)
         scores = detector_scores(data.shots.features @ weights, known_names(len(names), count).to(clip.device))
-        return cls(classifier, detectors, float(otsu_thresholds(scores).min()), data.template)
+        return replace(model, threshold=float(otsu_thresholds(scores).min()))
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         zero_shot = ZeroShot((self.template,))

@@ -42,5 +42,5 @@ class KgCoOp(Method):
             distance = 1 - (learned * written).sum(dim=1).mean()
             return F.cross_entropy(clip.logit_scale * batch.features @ learned.T, batch.labels) + options.w * distance
 
-        data.minimise("prompt", loss, [model.context], replayable=True)
+        data.minimise("prompt", loss, [model.context], replayable=True, model=model)
         return model

@@ -43,12 +43,12 @@ class TipAdapter(Method):
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> Self:
-        shots, labels = (
-            F.normalize(data.views(options.views, CROP_SCALE).mean(dim=0), dim=1).cpu(),
-            data.shots.labels.cpu(),
-        )
+        def shots_of(own: TrainingData) -> Tensor:
+            return F.normalize(own.views(options.views, CROP_SCALE).mean(dim=0), dim=1).cpu()
+
+        shots, labels, held_out = shots_of(data), data.shots.labels.cpu(), data.for_validation()
         pairs = [(alpha, beta) for beta, alpha in itertools.product(options.betas, options.alphas)]
-        as_base, as_new = leave_one_out(data, shots, options)
+        as_base, as_new = leave_one_out(held_out, shots if held_out is data else shots_of(held_out), options)
         return cls(shots, labels, data.template, pairs[best(as_base)], pairs[best(as_base + as_new)])
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:

@@ -2,36 +2,40 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-import xxhash
 from safetensors import SafetensorError
 from torch import Tensor
 
-from decoop.backbone.adapted import Norms, layer_norms, with_norms
 from decoop.backbone.clip import Backbone, NameFeatures
-from decoop.backbone.wording import Descriptions
 from decoop.config.config import Config
 from decoop.config.keys import WRAPPERS, Affects
+from decoop.config.registry import users_methods
 from decoop.errors import DecoopError
 from decoop.evaluation.records import MODEL_FILE
-from decoop.inputs.classes import Classes
+from decoop.inputs.classes import Classes, Descriptions, described
 from decoop.inputs.labels import Label
+from decoop.inputs.names import name_key
+from decoop.inputs.reading import Reading
 from decoop.methods.dept import DePt
 from decoop.model import storage
+from decoop.model.fitting import fit_method
 from decoop.model.listed import ListedDetector
 from decoop.model.provenance import Provenance
-from decoop.training.adaptation import adapt
+from decoop.training.adaptation import Norms, adapt, layer_norms, with_norms
 from decoop.training.data import TrainingData
-from decoop.training.method import Method, Prediction, Scorer
+from decoop.training.method import Method, Pass, Prediction, Scorer, scorer_of
+from decoop.util.fields import checksum, describe, on_device
 from decoop.util.outputs import MODEL, safetensors_metadata
 from decoop.util.outside import names_a_class
+from decoop.util.sources import source_digest
 
-FORMAT = 2  # format 1 has no provenance
+FORMAT = 3  # format 1 has no provenance, and format 2 no reading
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,12 @@ class Model:
     settings: dict[str, Any]  # the config keys that it was trained with
     provenance: Provenance = field(default_factory=Provenance)
     labels: tuple[Label, ...] = ()  # what the user calls each of `classes.names`, which is what the backbone reads
-    descriptions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as the backbone holds them
+    descriptions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by `name_key`
     listed: ListedDetector | None = None  # only `decoop fit` makes one
     norms: Norms = field(default_factory=dict)  # of the image tower, if it was adapted
     # For each template, names and their features [names, dim], which spare the scorer the text tower.
     texts: dict[str, tuple[tuple[str, ...], Tensor]] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -56,16 +61,14 @@ class Model:
 
     @classmethod
     def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance) -> "Model":
-        data = adapt(data) if cfg.adapts and not data.clip.adaptation else data
-        device, clip = data.clip.device, data.clip
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(data.seed)  # for a method that draws from torch's own generator, as `nn.Linear` does
-            method = cfg.method.fit(data, cfg.options())
+        data = adapt(data) if cfg.adapts and not data.clip.has_tuned_images else data
+        method, clip = fit_method(cfg, data), data.clip
         untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {WRAPPERS["OPT"]}
         settings = {key: value for key, value in cfg.settings().items() if key not in untrained}
-        model = cls(cfg.trainers[-1], method, data.classes, clip.name, clip.fingerprint, settings, provenance)
-        norms = storage.on_device(layer_norms(clip), torch.device("cpu")) if clip.adaptation else {}
-        return dataclasses.replace(model, descriptions=clip.descriptions, norms=norms).wrapped(cfg)
+        model = cls(cfg.learners[-1].__name__, method, data.classes, clip.name, clip.fingerprint, settings, provenance)
+        norms = on_device(layer_norms(clip), torch.device("cpu")) if clip.has_tuned_images else {}
+        more = {"descriptions": data.classes.descriptions, "norms": norms, "reading": data.shots.reading}
+        return dataclasses.replace(model, **more).wrapped(cfg)  # type: ignore[arg-type]
 
     @property
     def tuned(self) -> "Model":
@@ -80,45 +83,59 @@ class Model:
         method = DePt(self.tuned.method, cfg.TRAINER.DEPT.DETECTOR)
         return dataclasses.replace(self, trainer="DePt", method=method, settings=self.settings | own)
 
+    @property
+    def trainer_names(self) -> list[str]:
+        return [self.trainer, *(name for key, name in self.settings.items() if key.endswith(".TUNED"))]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keys with which to fit it again. Initial words decide a context's length, whatever N_CTX was."""
+        own = (key for key in self.settings if key.startswith(("TRAINER.", "OPTIM.", "INPUT.", "DATALOADER.")))
+        overruled = {key.removesuffix("CTX_INIT") + "N_CTX" for key, words in self.settings.items() if words}
+        return {key: self.settings[key] for key in own if key not in overruled and not key.endswith(".ADAPT")}
+
     def with_classes(self, clip: Backbone, names: dict[Label, str], descriptions: Descriptions) -> "Model":
         """With further classes that have no images."""
-        clip, added = clip.with_descriptions({**self.descriptions, **descriptions}), tuple(names.values())
+        added = Classes((), described(list(names.values()), descriptions))
         return dataclasses.replace(
             self,
-            classes=Classes(self.classes.base, self.classes.new + added),
+            classes=Classes(self.classes.base, self.classes.new + added.new),
             labels=(*self.labels, *names),
-            descriptions=clip.descriptions,
-            listed=self.listed and self.listed.with_names(clip, added),
+            descriptions=self.descriptions | added.descriptions,
+            listed=self.listed and self.listed.with_names(clip, added.new),
         ).with_texts(clip)
 
     def with_texts(self, clip: Backbone) -> "Model":
         """With the features of the names that its scorer asks for."""
         known = self._name_features()
-        clip = clip.with_descriptions(self.descriptions).remembering(known)
-        dataclasses.replace(self, texts={}).scorer(clip, self.classes)
-        templates = dict.fromkeys(template for template, _ in known)
-        names = {key: tuple(name for template, name in known if template == key) for key in templates}
-        texts = {key: (own, torch.stack([known[key, name].cpu() for name in own])) for key, own in names.items()}
-        return dataclasses.replace(self, texts=texts)
+        dataclasses.replace(self, texts={}).scorer(clip.remembering(known), self.classes)
+        rows: dict[str, dict[str, Tensor]] = {}
+        for (template, name, descriptions), feature in known.items():
+            if descriptions == self.descriptions.get(name_key(name), ()):
+                rows.setdefault(template, {})[name] = feature.cpu()
+        return dataclasses.replace(
+            self, texts={key: (tuple(own), torch.stack([*own.values()])) for key, own in rows.items()}
+        )
 
     def _name_features(self) -> NameFeatures:
-        return {(key, name): row for key, pair in self.texts.items() for name, row in zip(*pair, strict=True)}
+        rows = ((template, *row) for template, pair in self.texts.items() for row in zip(*pair, strict=True))
+        return {(template, name, self.descriptions.get(name_key(name), ())): row for template, name, row in rows}
 
     def digest(self) -> str:
         """Of what was learned."""
-        return _checksum("", storage.describe(self.tuned.method, "method")[1] | self.norms)
+        return checksum("", describe(self.tuned.method, "method")[1] | self.norms)
 
     def save(self, path: Path) -> None:
         shots = {key: value for key, value in self.provenance.shots.items() if key != "images"}  # no file's name
         stored = dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, shots=shots))
-        description, tensors = storage.describe(stored, "model")
+        description, tensors = describe(stored, "model")
         metadata = {"decoop_format": str(FORMAT), "model": json.dumps(description)}
-        metadata["checksum"] = _checksum(metadata["model"], tensors)
+        metadata["checksum"] = checksum(metadata["model"], tensors)
         MODEL.write(path, safetensors.torch.save(tensors, metadata))
 
     @staticmethod
-    def load(path: Path) -> "Model":
-        """From the file, or from a run folder. It runs no code that the file names."""
+    def load(path: Path, known: Sequence[type[Method]] = ()) -> "Model":
+        """From the file, or from a run folder. It runs no code that the file names. Its method may be a `known` one."""
         path = path / MODEL_FILE if path.is_dir() else path
         if not path.is_file():
             raise DecoopError(f"There is no model file at {path}.")
@@ -129,10 +146,11 @@ class Model:
             if (version := metadata["decoop_format"]) not in map(str, range(1, FORMAT + 1)):
                 raise DecoopError(f"{path} has model format {version}, and this decoop reads {FORMAT}. Upgrade.")
             tensors = safetensors.torch.load(path.read_bytes())
-            if _checksum(metadata["model"], tensors) != metadata["checksum"]:
+            if checksum(metadata["model"], tensors) != metadata["checksum"]:
                 raise SafetensorError("its checksum is wrong")
-            model: Model = storage.rebuild(json.loads(metadata["model"]), tensors, Model)
-            if any(names_a_class(str(name)) for name in (model.trainer, *map(model.settings.get, WRAPPERS.values()))):
+            unchanged = [own for own in users_methods() if (code := source_digest(own)) and code in metadata["model"]]
+            model: Model = storage.rebuild(json.loads(metadata["model"]), tensors, Model, [*known, *unchanged])
+            if any(names_a_class(str(name)) for name in model.trainer_names):
                 raise SafetensorError("it names a module in place of a trainer")
         except storage.UnknownType as error:
             raise DecoopError(
@@ -151,18 +169,27 @@ class Model:
             )
 
     def adapted(self, clip: Backbone) -> Backbone:
-        """The backbone whose image features the scorer takes."""
+        """The backbone that its method was fitted on."""
         return with_norms(clip, self.norms) if self.norms else clip
+
+    def passes(self, clip: Backbone) -> list[Pass]:
+        """What gives the image features that its scorer takes. `clip` is the frozen backbone."""
+        return on_device(self.method, clip.device).passes(self.adapted(clip))
 
     @torch.no_grad()
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         """`classes.base` may be any of the model's base classes, as on another dataset."""
-        method, trained = storage.on_device(self.method, clip.device), self.classes.base
-        clip = clip.with_descriptions(self.descriptions)
+        method, classes = on_device(self.method, clip.device), classes.described(self.descriptions)
         clip = clip.remembering(self._name_features()) if self.texts else clip
+        if isinstance(method, DePt):  # it routes among the classes that are present
+            return method.router(self._among(classes, method.tuned, clip), clip, classes)
+        return self._among(classes, method, clip)
+
+    def _among(self, classes: Classes, method: Method, clip: Backbone) -> Scorer:
+        trained = described(self.classes.base, self.descriptions)
         if classes.base in (trained, ()):
-            return method.scorer(clip, classes)
-        score = method.scorer(clip, Classes(trained, classes.new))
+            return scorer_of(method, clip, classes)
+        score = scorer_of(method, clip, Classes(trained, classes.new))
         columns = [*map(trained.index, classes.base), *range(len(trained), len(trained) + len(classes.new))]
 
         def among_those_present(features: Tensor) -> Prediction:
@@ -170,7 +197,3 @@ class Model:
             return Prediction(log_probs[:, columns].log_softmax(dim=1), base_score)
 
         return among_those_present
-
-
-def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
-    return xxhash.xxh3_64_hexdigest(description.encode() + safetensors.torch.save(tensors))

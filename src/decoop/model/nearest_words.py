@@ -5,11 +5,18 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.training.method import Method
+from decoop.training.prompts import ContextOptions
 
 
-def learned_contexts(method: Method) -> dict[str, Tensor]:
+def learned_contexts(method: Method, clip: Backbone) -> dict[str, Tensor]:
     """[length, width] each. They are in the fields of the shape [contexts, length, width]."""
-    fields = {name: value for name, value in vars(method).items() if isinstance(value, Tensor) and value.ndim == 3}
+    while isinstance(inner := getattr(method, "tuned", None), Method):
+        method = inner
+    # Such a method may keep other things in that shape: images, or the weights of a tuning.
+    if (method.any_backbone or method.may_tune()) and not issubclass(method.Options, ContextOptions):
+        return {}
+    tensors = {name: value for name, value in vars(method).items() if isinstance(value, Tensor)}
+    fields = {name: value for name, value in tensors.items() if value.ndim == 3 and value.shape[2] == clip.text.width}
     return {
         f"{name} {number}" if len(contexts) > 1 else name: context
         for name, contexts in fields.items()
@@ -19,7 +26,7 @@ def learned_contexts(method: Method) -> dict[str, Tensor]:
 
 def nearest_words(clip: Backbone, context: Tensor, count: int) -> list[list[tuple[str, float]]]:
     """For each vector, the tokens and their Euclidean distances. One that does not end a word ends in a hyphen."""
-    vocabulary = clip.text.model.token_embedding.weight.float().cpu()  # [tokens, width]
+    vocabulary = clip.text.word_vectors()  # [tokens, width]
     distances, tokens = torch.cdist(context.float().cpu(), vocabulary).topk(min(count, len(vocabulary)), largest=False)
 
     def spelled(token: int) -> str:

@@ -38,7 +38,7 @@ def chosen_keys(cfg: Any) -> tuple[Flat, Flat]:
     for path in filter(None, (flags.dataset_config_file, flags.config_file)):
         read_yaml(path)
     keys = pairs([word for i, key in enumerate(flags.words) if key in flat for word in flags.words[i : i + 2]])
-    typed = {key: flat[key] for key in [*keys, *["MODEL.BACKBONE.NAME"] * bool(flags.backbone)]}
+    typed = {key: flat[key] for key in [*keys, *(["MODEL.BACKBONE.NAME"] if flags.backbone else [])]}
     if flags.seed == "0":  # the checkout takes 0 for no seed
         typed["SEED"] = 0
     # A config may be older than the watch. Its TRAINER section then cannot be told from `extend_cfg`'s.

@@ -13,8 +13,9 @@ from dassl.utils import set_random_seed
 from decoop.config.config import Config
 from decoop.config.keys import GENERAL, WRAPPERS, keys_of
 from decoop.config.reading import flatten
+from decoop.config.registry import every_method, find_method
 from decoop.datasets import find_dataset
-from decoop.datasets.base import Dataset, DatasetView, root_of
+from decoop.datasets.base import Dataset, DatasetView, Row, root_of
 from decoop.datasets.task import Datum
 from decoop.errors import DecoopError
 from decoop.plugin.choices import chosen_keys, host_flags
@@ -22,7 +23,7 @@ from decoop.plugin.host_trainer import DasslTrainer, changed
 from decoop.runs.dassl_files import host_title
 from decoop.runs.host import Host
 from decoop.trainers import Trainer
-from decoop.training.registry import find_method, method_names
+from decoop.training.method import Method
 
 # Dassl's keys that would change a result. If one that we lack is set, the run is refused.
 DECISIVE = ("INPUT.", "OPTIM.", "MODEL.", "DATALOADER.", "TEST.FINAL_MODEL")
@@ -31,32 +32,32 @@ DECISIVE = ("INPUT.", "OPTIM.", "MODEL.", "DATALOADER.", "TEST.FINAL_MODEL")
 class RegisteredTrainer(Trainer):
     """Dassl's registry gets a subclass for each method."""
 
-    method_name: ClassVar[str]
+    method: ClassVar[type[Method]]
 
     def __init__(self, cfg: Any) -> None:
-        host = DasslHost(cfg, self.method_name)
+        host = DasslHost(cfg, self.method)
         super().__init__(host.config, host)
 
     def train(self) -> None:
         """A checkout passes --model-dir on only with --eval-only, which DePt and OPT do not need."""
-        if not (self.method_name in WRAPPERS and (flags := host_flags()).model_dir):
+        if not (self.method.__name__ in WRAPPERS and (flags := host_flags()).model_dir):
             return super().train()
         self.load_model(flags.model_dir, flags.load_epoch)
         self.test()
 
 
 class DasslHost(Host):
-    def __init__(self, cfg: Any, trainer: str) -> None:
-        self.cfg = cfg
+    def __init__(self, cfg: Any, method: type[Method]) -> None:
+        self.cfg, trainer = cfg, method.__name__
         typed, others = chosen_keys(cfg)
-        typed |= {"TRAINER.NAME": trainer, "OUTPUT_DIR": cfg.OUTPUT_DIR}
+        typed |= {"TRAINER.NAME": method, "OUTPUT_DIR": cfg.OUTPUT_DIR}
         if (tuned := (others | typed).get(WRAPPERS.get(trainer, ""))) and _is_hosts(tuned):
             self.tuned, trainers = DasslTrainer(self, tuned), [trainer, host_title(tuned)]
             ours = {key for key in keys_of([trainer]) if not key.startswith("INPUT.")}  # the rest is that trainer's
         else:
             flat, defaults, trainers = flatten(cfg), flatten(get_cfg_default()), None
             ours = {key for key in flat if key.startswith(DECISIVE) and flat[key] != defaults.get(key)}
-            ours |= GENERAL.keys() | keys_of(method_names()).keys()
+            ours |= GENERAL.keys() | keys_of(every_method()).keys()
         typed, others = ({key: value for key, value in layer.items() if key in ours} for layer in (typed, others))
         self.config = Config(typed, others, trainers)
 
@@ -82,6 +83,7 @@ class HostDataset(Dataset):
     """A checkout's dataset, with its own shots, under the name and template of our benchmark if it is one."""
 
     def __init__(self, cfg: Config, build: Callable[[int], Any]) -> None:
+        self.left_out = {}
         self.build, dataset = build, build(cfg.DATASET.NUM_SHOTS)
         DatasetView.__init__(self, list(dataset.classnames), dataset.train_x, dataset.test, dataset.val)
         self.root, known = root_of(cfg.DATASET), find_dataset(cfg.DATASET.NAME)
@@ -92,8 +94,11 @@ class HostDataset(Dataset):
     def title(self) -> str:
         return self._title
 
-    def whole_val(self) -> list[Datum]:
-        return self.build(-1).val or []
+    def val_rows(self) -> list[Row]:
+        return [(item.impath, item.label) for item in self.build(-1).val or []]
+
+    def items(self, rows: Sequence[Row], shots: int = -1, seed: int = 0) -> list[Datum]:
+        return [Datum(path, label, self.classnames[label]) for path, label in rows]
 
     def pool(self, labels: Sequence[int]) -> list[Datum]:
         return []

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +25,9 @@ from decoop.runs.experiment import Experiment
 from decoop.runs.loading import recorded
 from decoop.runs.run_folder import HOST_MODEL
 from decoop.training.method import Prediction, without_detector
-from decoop.training.scoring import in_batches
 
 
 class DasslTrainer:
-    """Once it is trained or loaded, it is its own `Predictor`."""
-
     def __init__(self, host: Any, name: str) -> None:
         self.host, self.name = host, name
         fixed = {"TEST.NO_TEST": True, "TEST.SPLIT": "test", "TEST.EVALUATOR": "Classification"}
@@ -53,7 +49,7 @@ class DasslTrainer:
     def device(self) -> str:
         return describe_device(torch.device("cuda" if self.cfg.USE_CUDA and torch.cuda.is_available() else "cpu"))
 
-    def train(self, experiment: Experiment, folder: Path) -> "DasslTrainer":
+    def train(self, experiment: Experiment, folder: Path) -> None:
         if not folder.exists():
             # The checkout's checkpoints can be left half written, so they get their final place only at the end.
             task, seed, scratch = experiment.task, experiment.cfg.SEED, folder.with_name(f"{folder.name}.part")
@@ -68,9 +64,8 @@ class DasslTrainer:
                 trainer.train()
             scratch.rename(folder)
         self.folder = folder
-        return self
 
-    def load(self, cfg: Config, path: Path, epoch: int | None) -> tuple[Experiment, "DasslTrainer"]:
+    def load(self, cfg: Config, path: Path, epoch: int | None) -> Experiment:
         """`path` is a run of the checkout's own, or one of ours that wrapped this trainer."""
         run = read_run(path)
         self.folder, self.epoch = path / HOST_MODEL if run else path, epoch  # type: ignore[assignment]
@@ -88,11 +83,11 @@ class DasslTrainer:
             trained = (key for key in keys if keys[key].affects in (Affects.TRAINING, Affects.SETUP))
             settings = {key: run.record["settings"][key] for key in trained if key in run.record["settings"]}
         labels = self._trained_labels(trainer, is_home=provenance.dataset in (None, dataset.title))
-        experiment = Experiment(cfg.for_model(path, cfg.trainers[1], settings, provenance.seed), self.host)
+        experiment = Experiment(cfg.for_model(path, cfg.trainers[1], settings, provenance.seed), self.host.dataset)
         experiment.loaded = dataclasses.replace(provenance, base_labels=labels)
-        return experiment, self
+        return experiment
 
-    def predict(self, experiment: Experiment) -> Iterator[Prediction]:
+    def predict(self, experiment: Experiment) -> Prediction:
         task = experiment.task
         trainer = self._build(DatasetView(list(task.tested.names), task.test, task.test), {})
         if trainer.get_model_names():  # its own loader knows which buffers belong to the training classes
@@ -102,7 +97,7 @@ class DasslTrainer:
         trainer.test()
         if torch.cat(collector.labels).tolist() != [item.label for item in task.test]:
             raise DecoopError(f"{self.name} did not test in order. Use DATALOADER.TEST.SAMPLER SequentialSampler.")
-        return in_batches(without_detector(torch.cat(collector.outputs), len(task.tested.base)))
+        return without_detector(torch.cat(collector.outputs), len(task.tested.base))
 
     def _build(self, view: DatasetView, changes: Flat) -> Any:
         """On our division of the data, while cfg keeps the dataset's name, by which trainers choose templates."""

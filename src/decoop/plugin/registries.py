@@ -12,13 +12,13 @@ from dassl.engine import TRAINER_REGISTRY
 from dassl.evaluation import EVALUATOR_REGISTRY
 
 from decoop.config.keys import WRAPPERS, keys_of
+from decoop.config.registry import every_method, method_class
 from decoop.datasets import dataset_class, dataset_names
 from decoop.datasets.base import PREFIX
 from decoop.plugin.choices import watch_assignments
 from decoop.plugin.evaluator import OPT
 from decoop.plugin.host import RegisteredTrainer
 from decoop.plugin.host_trainer import OpenWorldTask
-from decoop.training.registry import method_class, method_names
 from decoop.util.console import Console, log
 from decoop.util.outside import names_a_class
 
@@ -30,12 +30,13 @@ def register_all(cfg: Any) -> None:
     # The checkout looks the user's module:Class up in the registry too, so it stands there under that very name.
     flags = ("--trainer", *WRAPPERS.values())
     typed = [word for flag, word in itertools.pairwise(sys.argv) if flag in flags and names_a_class(word)]
-    imported = {name: method_class(name).__name__ for name in typed}
-    for name, method in (imported | {name: method_class(name).__name__ for name in method_names()}).items():
+    given = {name: method_class(name) for name in typed}
+    for name, method in [*given.items(), *((method.__name__, method) for method in every_method())]:
         taken = name in TRAINER_REGISTRY.registered_names() and not _is_ours(TRAINER_REGISTRY.get(name))
         plain = name in typed or (name in UNPREFIXED and not taken)
         _register(
-            TRAINER_REGISTRY, type(name if plain else PREFIX + method, (RegisteredTrainer,), {"method_name": method})
+            TRAINER_REGISTRY,
+            type(name if plain else PREFIX + method.__name__, (RegisteredTrainer,), {"method": method}),
         )
     for dataset in map(dataset_class, dataset_names()):
         name = PREFIX + dataset.__name__.removeprefix(PREFIX)
@@ -61,7 +62,7 @@ def _register(registry: Any, kind: Any) -> None:
 
 
 def _add_keys(cfg: Any) -> None:
-    values = {name: key.default for name, key in keys_of(method_names()).items()}
+    values = {name: key.default for name, key in keys_of(every_method()).items()}
     for key, value in (values | {"TRAINER.DEPT.TUNED": f"{PREFIX}CoOp"}).items():  # CoOp is the checkout's own
         *path, last = key.split(".")
         node = cfg

@@ -9,10 +9,10 @@ from typing import Any
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record, Run
+from decoop.methods import BUILT_IN
 from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.data_identity import DataIdentity, identify
 from decoop.reports.estimates import Stat
-from decoop.training.registry import BUILT_IN
 from decoop.util.files import digest
 
 LONGEST_VALUE = 48  # characters in a label

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from decoop.evaluation.metrics import Outcomes, class_metrics
-from decoop.evaluation.records import Run
+from decoop.evaluation.records import RunRecord
 from decoop.util.console import log
 from decoop.util.files import write_atomically
 from decoop.util.tabular import printable
@@ -19,7 +19,7 @@ from decoop.util.tabular import printable
 def report_classes_again(cfg: Any, folder: Path) -> None:
     """For a run that finished earlier, perhaps without these keys."""
     if cfg.TEST.PER_CLASS_RESULT or cfg.TEST.COMPUTE_CMAT:
-        run = Run(folder, {})
+        run = RunRecord(folder, {})
         report_classes(cfg, run.outcomes(), run.classnames(), folder)
 
 

@@ -47,7 +47,7 @@ def read_checkpoint(cfg: Config, host: Host, path: Path, epoch: int | None) -> t
     settings = dassl_files.which_checkpoint(path, logged) | _settings(logged, kind)
     settings[f"TRAINER.{kind.upper()}.N_CTX"] = len(state["ctx"])
     provenance = dassl_files.logged_provenance(logged)
-    experiment = Experiment(cfg.for_model(path, trainer, settings, provenance.seed), host)
+    experiment = Experiment(cfg.for_model(path, trainer, settings, provenance.seed), host.dataset)
     clip, context = experiment.clip, state["ctx"][None]
     method: Method = CoOp(context, (experiment.cfg.values | settings).get(POSITION, "end"))
     if kind == "CoCoOp":
@@ -71,7 +71,7 @@ def _settings(logged: Flat, kind: str) -> Flat:
 def _trained_names(path: Path, suffixes: Tensor, clip: Backbone, classnames: Sequence[str]) -> tuple[str, ...]:
     """The checkpoint has no names, but it has their word vectors. Those also identify the backbone."""
     # On a GPU, CoOp keeps them in half precision.
-    vectors = clip.text.model.token_embedding.weight.half().cpu().numpy()
+    vectors = clip.text.word_vectors().half().numpy()
     vocabulary = {vector.tobytes(): token for token, vector in enumerate(vectors)}
     spelled = {clip.text.tokenize(spoken(name) + "."): name for name in classnames}
     names = []

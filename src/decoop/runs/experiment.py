@@ -1,6 +1,7 @@
 """What a run works on: its data and its backbone, each opened when it is first needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import Encoder, ImageEncoder
 from decoop.backbone.embedding.mismatches import check_embeddings
 from decoop.backbone.loading import names as backbone_names
 from decoop.config.backbone import open_backbone
@@ -17,27 +18,44 @@ from decoop.config.keys import BASE_KEYS
 from decoop.datasets.base import Dataset
 from decoop.datasets.embeddings import OpenWorldEmbeddings
 from decoop.datasets.sampling import by_class
-from decoop.datasets.task import Datum, Task, choose_base
+from decoop.datasets.task import Datum, Task, choose_base, relabelled
 from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
 from decoop.inputs.images import DECODER, JPEG_LIBRARY
 from decoop.inputs.names import listing
+from decoop.inputs.reading import Reading
 from decoop.model.provenance import Provenance, image_digests
-from decoop.runs.host import Host
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.shots import Shots
 from decoop.training.unnamed import warn_of_unnamed, with_unnamed
 from decoop.util.console import log
 from decoop.util.files import digest
 
 
 class Experiment:
-    def __init__(self, cfg: Config, host: Host) -> None:
-        self.cfg, self.host = cfg, host
+    def __init__(self, cfg: Config, open_dataset: Callable[[Config], Dataset]) -> None:
+        self.cfg, self.open_dataset = cfg, open_dataset
         self.loaded: Provenance | None = None  # of a model that exists, with its base labels in this dataset
 
     @cached_property
     def dataset(self) -> Dataset:
-        return self.host.dataset(self.cfg).tested_on(self.cfg.TEST.SPLIT, self.cfg.TEST.VAL_SHOTS)
+        return self.open_dataset(self.cfg).tested_on(self.cfg.TEST.SPLIT, self.cfg.TEST.VAL_SHOTS)
+
+    def test_loaded(self, provenance: Provenance, reading: Reading) -> None:
+        """For a model that exists. Call it before the task is asked for."""
+        self.loaded, self.reading = provenance, replace(reading, as_displayed=self.dataset.as_displayed)
+        if self.dataset.is_users_own:
+            seen = provenance.trained_on(image_digests(self.inputs(self.dataset.test)))
+            self.dataset = self.dataset.without_tests(seen.tolist())
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.dataset.as_displayed)
+
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        """With the frozen tower."""
+        return ImageEncoder(self.clip, self.reading)
 
     @cached_property
     def task(self) -> Task:
@@ -81,11 +99,15 @@ class Experiment:
             return self.dataset.features(items)
         return [item.impath for item in items]
 
-    def encode(self, items: Sequence[Datum]) -> Tensor:
-        if isinstance(inputs := self.inputs(items), np.ndarray):
-            check_embeddings(self.clip, features := torch.from_numpy(inputs))
-            return features
-        return ImageEncoder(self.clip, self.dataset.as_displayed)(inputs)
+    def encode(self, items: Sequence[Datum], encoder: Encoder | None = None) -> Tensor:
+        if not isinstance(inputs := self.inputs(items), np.ndarray):
+            return (encoder or self.encoder)(inputs)
+        if encoder:
+            raise DecoopError(
+                f"{self.cfg.title()} needs the images themselves, and {self.dataset.root} has embeddings."
+            )
+        check_embeddings(self.clip, features := torch.from_numpy(inputs))
+        return features
 
     @cached_property
     def test_features(self) -> Tensor:
@@ -93,20 +115,34 @@ class Experiment:
 
     @property
     def shots(self) -> list[Datum]:
-        return self.task.shots if self.host.tuned or self.cfg.method.uses_shots else []
+        return self.task.shots if self.cfg.uses_shots else []
+
+    @property
+    def may_tune_images(self) -> bool:
+        return self.cfg.adapts or any(method.may_tune() for method in self.cfg.learners)
 
     def encode_shots(self) -> Shots:
         """With the test images, so that one error lists every unreadable image before any training."""
         # Sorted, so that a host that lists the same shots in another order trains the same model.
-        items, device = sorted(self.shots, key=lambda item: (item.label, item.impath)), self.clip.device
-        images = inputs if isinstance(inputs := self.inputs(items), list) else None
-        if self.cfg.adapts and images:  # the test images wait for the adapted tower
-            ImageEncoder(self.clip, self.dataset.as_displayed).check([*images, *self.inputs(self.task.test)])
-            features = self.encode(items)
-        else:
-            features, self.test_features = self.encode([*items, *self.task.test]).tensor_split([len(items)])
+        items = sorted(self.shots, key=lambda item: (item.label, item.impath))
+        if items and self.may_tune_images and isinstance(images := self.inputs([*items, *self.task.test]), list):
+            self.encoder.check(images)  # the test images wait for the tuned tower
+            return self._as_shots(items, self.encode(items))
+        features, self.test_features = self.encode([*items, *self.task.test]).tensor_split([len(items)])
+        return self._as_shots(items, features)
+
+    def validation(self, clip: Backbone) -> Shots | None:
+        """A few images of each base class, as CoOp draws them."""
+        dataset = self.dataset
+        items = relabelled(dataset.val or [], self.task.base_labels, dataset.classnames)
+        if not items or not {item.impath for item in items}.isdisjoint(item.impath for item in dataset.test):
+            return None
+        return self._as_shots(items, ImageEncoder(clip, self.reading)([item.impath for item in items]))
+
+    def _as_shots(self, items: Sequence[Datum], features: Tensor) -> Shots:
+        images, device = inputs if isinstance(inputs := self.inputs(items), list) else None, self.clip.device
         labels = torch.tensor([item.label for item in items], dtype=torch.long, device=device)
-        return Shots(features.to(device), labels, images, self.dataset.as_displayed)
+        return Shots(features.to(device), labels, images, self.reading)
 
     def with_names_checked(self, data: TrainingData) -> TrainingData:
         """A benchmark's names are trusted, even such as 737-200. Embeddings may be one's, so all must be poor."""
@@ -135,6 +171,7 @@ class Experiment:
         decoder = (
             None if isinstance(dataset, OpenWorldEmbeddings) else DECODER if dataset.as_displayed else JPEG_LIBRARY
         )
+        optional = {"pool": None if self.trained_elsewhere else self.provenance.pool, "left_out": len(dataset.left_out)}
         return {
             "dataset": dataset.title,
             "data": dataset.identity_of(dataset.test),
@@ -144,7 +181,7 @@ class Experiment:
             "test_images": len(task.test),
             "base_labels": task.base_labels,
             "shots": self.provenance.shots,
-        } | ({"pool": self.provenance.pool} if self.provenance.pool and not self.trained_elsewhere else {})
+        } | {key: value for key, value in optional.items() if value}
 
     def check_for_leaks(self) -> None:
         """Published benchmarks hold a few copies across their splits, and their results are quoted with those."""

@@ -1,15 +1,13 @@
 """What a run asks of the program that it runs in. Here that is decoop; the plugin puts in a Dassl checkout."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from decoop.config.config import Config
 from decoop.datasets import dataset_class
 from decoop.datasets.base import Dataset
-
-if TYPE_CHECKING:
-    from decoop.runs.experiment import Experiment
-    from decoop.runs.predictors import Predictor
+from decoop.runs.experiment import Experiment
+from decoop.training.method import Prediction
 
 
 class HostTrainer(Protocol):
@@ -19,9 +17,12 @@ class HostTrainer(Protocol):
 
     def device(self) -> str: ...
 
-    def train(self, experiment: "Experiment", folder: Path) -> "Predictor": ...
+    def train(self, experiment: Experiment, folder: Path) -> None: ...
 
-    def load(self, cfg: Config, path: Path, epoch: int | None) -> "tuple[Experiment, Predictor]": ...
+    def load(self, cfg: Config, path: Path, epoch: int | None) -> Experiment: ...
+
+    def predict(self, experiment: Experiment) -> Prediction:
+        """For `experiment.task.test` among `task.tested`, once it is trained or loaded."""
 
 
 class Host:

@@ -25,18 +25,18 @@ def load_model(cfg: Config, host: Host, path: Path, epoch: int | None) -> tuple[
             "for a checkout's other trainers, use `decoop dassl` with TRAINER.OPT.TUNED or TRAINER.DEPT.TUNED."
         )
     else:
-        model = Model.load(path)
+        model = Model.load(path, cfg.methods)
         if epoch not in (None, last := model.settings.get("OPTIM.MAX_EPOCH")):
             raise DecoopError(f"{path} keeps its last epoch ({last}) alone, not {epoch}. Leave --load-epoch out.")
         # A run's folder also names the shots, and says what a file of format 1 does not.
         if path.is_dir() and (run := read_run(path)):
             model = dataclasses.replace(model, provenance=recorded(run.record, model.provenance))
         settings = model.settings | {"MODEL.BACKBONE.NAME": model.backbone}
-        experiment = Experiment(cfg.for_model(path, model.trainer, settings, model.provenance.seed), host)
+        experiment = Experiment(cfg.for_model(path, model.trainer, settings, model.provenance.seed), host.dataset)
         model.check_backbone(experiment.clip)
     if model.provenance.seed is None and "SEED" not in cfg.given:
         log.warning(f"{path} does not say which seed it was trained with. Give --seed unless it was {cfg.SEED}.")
-    experiment.loaded = _located(model, experiment)
+    experiment.test_loaded(_located(model, experiment), model.reading)
     return experiment, model.wrapped(experiment.cfg)
 
 

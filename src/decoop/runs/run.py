@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import xxhash
 
 from decoop.backbone.devices import describe_device
@@ -14,20 +14,21 @@ from decoop.config.backbone import wanted_precision
 from decoop.config.config import Config
 from decoop.errors import DecoopError
 from decoop.evaluation import records
-from decoop.evaluation.metrics import compute_metrics, judge_batches
+from decoop.evaluation.metrics import compute_metrics
 from decoop.evaluation.records import Record
 from decoop.inputs.descriptions import of_classes
 from decoop.model.model import Model
+from decoop.runs import memory
 from decoop.runs.checkpoints import Checkpoints
 from decoop.runs.class_results import report_classes, report_classes_again
 from decoop.runs.curves import Curves
 from decoop.runs.experiment import Experiment
 from decoop.runs.host import Host
 from decoop.runs.loading import load_model
-from decoop.runs.predictors import DePtPredictor, ModelPredictor, Predictor
 from decoop.runs.run_folder import CHECKPOINTS, HOST_MODEL, RunFolder, slug
+from decoop.runs.testing import Tested, score_answers, score_model
 from decoop.training.data import TrainingData
-from decoop.util.console import log
+from decoop.util.console import NOTICE, log
 from decoop.util.files import digest
 
 # CoOp's parse_test_res.py waits for the first line, and PromptSRC's for the second.
@@ -42,14 +43,14 @@ class Run:
         self.host = host = host or Host()
         self.loaded_from = Path(model_dir).expanduser() if model_dir else None
         self.model: Model | None = None
-        self.predictor: Predictor | None = None  # without DePt around it
+        self.is_trained = bool(self.loaded_from)
+        self.cost: dict[str, Any] = {}
         if not self.loaded_from:
-            self.experiment = Experiment(cfg, host)
+            self.experiment = Experiment(cfg, host.dataset)
         elif host.tuned:
-            self.experiment, self.predictor = host.tuned.load(cfg, self.loaded_from, epoch)
+            self.experiment = host.tuned.load(cfg, self.loaded_from, epoch)
         else:
             self.experiment, self.model = load_model(cfg, host, self.loaded_from, epoch)
-            self.predictor = ModelPredictor(self.model.tuned)
         self.cfg = self.experiment.cfg
 
     def execute(self, with_test: bool = True) -> dict[str, float] | None:
@@ -67,8 +68,11 @@ class Run:
             with folder.started(with_log), closing(self._curves):
                 self._introduce()
                 self.experiment.check_for_leaks()
-                if not self.predictor:
+                if not self.host.tuned:
+                    memory.forget_peak(self.experiment.clip.device)
+                if not self.is_trained:
                     self._train(folder)
+                    self.is_trained = True
                 log.info(END_OF_TRAINING)
                 return self._test(folder) if with_test else None
 
@@ -79,8 +83,10 @@ class Run:
     def training_data(self) -> TrainingData:
         """Without shots. Making it checks the config against the dataset and the backbone."""
         experiment = self.experiment
-        clip = experiment.clip.with_descriptions(of_classes(self.cfg.descriptions(), experiment.dataset.classnames))
-        return self.cfg.training_data(clip, experiment.task.classes, experiment.dataset.template)
+        descriptions = of_classes(self.cfg.descriptions(), experiment.dataset.classnames)
+        classes = experiment.task.classes.described(descriptions)
+        data = self.cfg.training_data(experiment.clip, classes, experiment.dataset.template)
+        return dataclasses.replace(data, read_validation=experiment.validation)
 
     @cached_property
     def folder(self) -> Path:
@@ -88,14 +94,21 @@ class Run:
 
     def folder_under(self, root: Path, config_name: str = "", tags: Sequence[str] = ()) -> Path:
         experiment, options, test = self.experiment, self.cfg.DATASET, self.cfg.TEST
-        parts = [config_name or Path(experiment.backbone_name.replace("B/", "B").replace("L/", "L")).name.lower()]
+        parts: list[Any] = [
+            config_name or Path(experiment.backbone_name.replace("B/", "B").replace("L/", "L")).name.lower()
+        ]
         parts.append(f"{options.NUM_SHOTS if options.NUM_SHOTS > 0 else 'all'}shots")
-        parts += [options.SUBSAMPLE_CLASSES] * (options.SUBSAMPLE_CLASSES != "all")
-        parts += [f"ratio{options.BASE_RATIO}"] * (options.BASE_RATIO >= 0)
-        parts += [f"from_{experiment.trained_elsewhere}"] * bool(experiment.trained_elsewhere)
-        parts += [*tags, *[f"val{test.VAL_SHOTS}".removesuffix("-1")] * (test.SPLIT == "val")]
+        parts += [
+            options.SUBSAMPLE_CLASSES != "all" and options.SUBSAMPLE_CLASSES,
+            options.BASE_RATIO >= 0 and f"ratio{options.BASE_RATIO}",
+            experiment.trained_elsewhere and f"from_{experiment.trained_elsewhere}",
+            *tags,
+            test.SPLIT == "val" and f"val{test.VAL_SHOTS}".removesuffix("-1"),
+        ]
         dataset = experiment.dataset.title.removesuffix(" (generated)")
-        return root / slug(dataset) / slug(self.cfg.title()) / slug("_".join(parts)) / f"seed{self.cfg.SEED}"
+        return (
+            root / slug(dataset) / slug(self.cfg.title()) / slug("_".join(filter(None, parts))) / f"seed{self.cfg.SEED}"
+        )
 
     @cached_property
     def record(self) -> Record:
@@ -132,21 +145,21 @@ class Run:
             f"classes, {len(task.test)} {cfg.TEST.SPLIT} images. Device: {hardware}. Output: {self.folder}"
         )
         if unused := cfg.unused():
-            log.info(f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
+            log.log(NOTICE, f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
         if departures := cfg.departures():
             log.info(f"This departs from the method's own recipe: {'; '.join(departures)}.")
         task.note_twins()
 
     def _train(self, folder: RunFolder) -> None:
         experiment, tuned = self.experiment, self.host.tuned
-        if not tuned and self.cfg.method.uses_shots:
+        if not tuned and self.cfg.uses_shots:
             experiment.task.check_shots(self.cfg.DATASET.NUM_SHOTS)
         if tuned:
             if "DePt" in self.cfg.trainers:  # so that a fault in the images or the backbone shows before it trains
                 with folder.timed("encode"):
                     experiment.encode_shots()
             with folder.timed("train"):
-                self.predictor = tuned.train(experiment, folder.path / HOST_MODEL)
+                tuned.train(experiment, folder.path / HOST_MODEL)
             return
         data = self.training_data()
         with folder.timed("encode"):
@@ -157,7 +170,9 @@ class Run:
             data = experiment.with_names_checked(dataclasses.replace(data, shots=shots, monitor=monitor))
             self.model = Model.fit(self.cfg, data, experiment.provenance)
         self.model.save(folder.path / records.MODEL_FILE)
-        self.predictor = ModelPredictor(self.model.tuned)
+        self.cost["parameters"] = sum(parameter.numel() for parameter in data.history.parameters.values())
+        if monitor.has_resumed:
+            self.cost["resumed"] = True
 
     def _resumed(self, folder: RunFolder) -> Path | None:
         if not self.cfg.RESUME:
@@ -168,29 +183,36 @@ class Run:
         return earlier.folder / CHECKPOINTS
 
     def _test(self, folder: RunFolder, save: bool = True) -> dict[str, float]:
-        task, predictor, cfg = self.experiment.task, self.predictor, self.cfg
-        assert predictor
-        if self.model:
-            self.experiment.clip = self.model.adapted(self.experiment.clip)
-        if "DePt" in cfg.trainers:
-            predictor = DePtPredictor(predictor, cfg.TRAINER.DEPT.DETECTOR)
-        labels = np.array([item.label for item in task.test])
+        experiment, cfg, task = self.experiment, self.cfg, self.experiment.task
         with folder.timed("test"):
-            outcomes = judge_batches(predictor.predict(self.experiment), labels, len(task.tested.base))
-        metrics = log_metrics(compute_metrics(outcomes))
-        report_classes(cfg, outcomes, task.tested.names, folder.path)
+            tested = self._score()
+        metrics = log_metrics(compute_metrics(tested.outcomes))
+        report_classes(cfg, tested.outcomes, task.tested.names, folder.path)
         if save:
             scalars = {f"{cfg.TEST.SPLIT}/{name}": value for name, value in metrics.items()}
             self._curves.add(scalars, cfg.values.get("OPTIM.MAX_EPOCH", 0))
             self._curves.write()
             if self.loaded_from and self.model:
                 self.model.save(folder.path / records.MODEL_FILE)
-            images = self.experiment.dataset.names_of(task.test)
-            records.save_predictions(folder.path, outcomes, images, task.tested.names)
-            extras = {"theorem": predictor.theorem} if isinstance(predictor, DePtPredictor) else {}
+            images = experiment.dataset.names_of(task.test)
+            records.save_predictions(folder.path, tested.outcomes, images, task.tested.names, **tested.ranking)
+            peak = None if self.host.tuned else memory.peak_bytes(experiment.clip.device)
+            cost = self.cost | _present(images_per_second=tested.images_per_second, peak_memory=peak)
             origin = {"loaded_from": self.loaded_from and str(self.loaded_from), "device": self._device}
+            extras = _present(theorem=tested.theorem, cost=cost, ignored=cfg.unused())
             folder.finish({"metrics": metrics, **extras, **origin, "config": cfg.values})
         return metrics
+
+    def _score(self) -> Tested:
+        if self.model:
+            return score_model(self.experiment, self.model)
+        assert self.host.tuned
+        answers = self.host.tuned.predict(self.experiment)
+        return score_answers(self.experiment, answers, self.cfg.values.get("TRAINER.DEPT.DETECTOR"))
+
+
+def _present(**values: object) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def log_metrics(metrics: dict[str, float]) -> dict[str, float]:

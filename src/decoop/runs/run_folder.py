@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+import traceback
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +15,10 @@ from decoop.evaluation import records
 from decoop.evaluation.records import Record, read_run
 from decoop.inputs.images import JPEG_LIBRARY
 from decoop.inputs.names import listing
-from decoop.util.console import LogFile, logging_to
+from decoop.util.console import LogFile, everything_to
 from decoop.util.files import remove_leftovers, write_json
 from decoop.util.outputs import holds_something
+from decoop.util.outside import needs_traceback, never_exiting
 
 CHECKPOINTS = "checkpoints"
 HOST_MODEL = "tuned"  # where a host's trainer, wrapped by ours, keeps its own files
@@ -58,18 +60,20 @@ class RunFolder:
                 self.check_same(earlier, "Choose another output folder, or delete that one.")
             yield earlier.record if earlier and earlier.finished else None
 
-    def differences(self, other: records.Run) -> list[str]:
+    def differences(self, other: records.RunRecord) -> list[str]:
         old, new = other.record, self.record
         before, after = (
             {key: run[key] for key in ("method", "dataset", "seed")} | run["settings"] for run in (old, new)
         )
         free = {"PRECISION"} if self.any_precision and other.finished else set()
+        if other.finished and "cost" not in old:  # it is from a version that did not record them
+            free.add("IMPORTS")
         if changed := [key for key in before | after if before.get(key) != after.get(key) and key not in free]:
             # The data then differs too, as a rule, and that would only distract.
             return [f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed[:6]]
         return [change for key, change in DATA_CHANGES.items() if _differ(old.get(key), new.get(key))]
 
-    def check_same(self, other: records.Run, advice: str) -> None:
+    def check_same(self, other: records.RunRecord, advice: str) -> None:
         if changes := self.differences(other):
             raise DecoopError(f"{other.folder} holds a run with other settings: {'; '.join(changes)}. {advice}")
 
@@ -77,9 +81,13 @@ class RunFolder:
     def started(self, with_log: bool) -> Iterator[None]:
         write_json(self.path / records.SETTINGS_FILE, self.record)
         remove_leftovers(self.path)
-        handlers = [LogFile(self.path / records.LOG_FILE)] if with_log else []
-        with logging_to(*handlers):
-            yield
+        file = LogFile(self.path / records.LOG_FILE)
+        try:
+            with everything_to(file) if with_log else contextlib.nullcontext(), never_exiting():
+                yield
+        except Exception as error:
+            file.write(traceback.format_exc() if needs_traceback(error) else f"error: {error}\n")
+            raise
 
     @contextlib.contextmanager
     def timed(self, stage: str) -> Iterator[None]:

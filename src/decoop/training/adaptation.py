@@ -14,16 +14,20 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from decoop.backbone.adapted import Norms, layer_norms, with_norms
+from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.augmentation import View
 from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.towers.tuning import OwnWeights
 from decoop.errors import DecoopError
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import History, TrainingData
 from decoop.training.gradients import Batch
 from decoop.training.recipe import Recipe
+from decoop.training.shots import Shots
 
 STAGE = "image tower"
 WARMUP_STEPS = 2
+
+Norms = dict[str, Tensor]  # by the weight's name within the image tower, as a model file has them
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,22 @@ class _RiseAndFall(Recipe):
 def adapt(data: TrainingData, options: Adaptation = Adaptation()) -> TrainingData:
     """With a backbone whose image tower is tuned on the shots, and with their features from that tower."""
     clip, shots = with_norms(data.clip, tune_norms(data, options)), data.shots
-    features = ImageEncoder(clip, shots.as_displayed)(shots.images or ()).to(clip.device)
-    return replace(data, clip=clip, shots=replace(shots, features=features, frozen=shots.features))
+    return replace(data, clip=clip, shots=replace(shots, features=shots.encoded(clip), frozen=shots.features))
+
+
+def layer_norms(clip: Backbone) -> Norms:
+    """Copies of the image tower's."""
+    if not (norms := clip.copy_norms("image")):
+        raise DecoopError(
+            f"The image tower of {clip.name} cannot be adapted: it has no LayerNorm, which is what adapting tunes. "
+            "Use a vision transformer, such as ViT-B/16."
+        )
+    return {name.removeprefix("visual."): value for name, value in norms.items()}
+
+
+def with_norms(clip: Backbone, norms: Norms) -> Backbone:
+    weights = {f"visual.{name}": value.to(clip.device) for name, value in norms.items()}
+    return clip.tuned(OwnWeights(weights), is_trained=True)  # no linear layer is among them
 
 
 def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
@@ -57,9 +75,8 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
         )
     if shots.images is None:
         raise DecoopError("The image tower cannot be adapted on embeddings. Give the images themselves.")
-    student = with_norms(clip, layer_norms(clip))
-    tower, norms = student.images, layer_norms(student)
-    parameters = list(norms.values())
+    norms = layer_norms(clip)
+    tower, parameters = with_norms(clip, norms).images, list(norms.values())
     classifier = clip.logit_scale * clip.encode_names(data.template, data.classes.base)[named].T  # [dim, named]
     usable, labels = named[shots.labels.cpu()].nonzero()[:, 0], (named.cumsum(dim=0) - 1)[shots.labels.cpu()]
 
@@ -67,7 +84,7 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
     order = usable[torch.randperm(len(usable), generator=data.rng(STAGE))]
     drawn = order.repeat(math.ceil(count / len(order)))[:count]
     used, places = drawn.unique(return_inverse=True)
-    pixels = ImageEncoder(clip, shots.as_displayed).pixels([shots.images[index] for index in used.tolist()])
+    pixels = ImageEncoder(clip, shots.reading).pixels([shots.images[index] for index in used.tolist()])
     view = View(f"{STAGE} {data.seed}", options.crop_scale, options.flip)
 
     def loss_of(batch: Batch) -> Tensor:
@@ -75,13 +92,15 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
         # A few images at a time, so that memory holds the activations of those alone.
         for rows in batch.rows.split(tower.batch_size):
             views = [view(Image.fromarray(pixels[places[row]]), str(row), tower.size) for row in rows.tolist()]
-            logits = tower.differentiable(np.stack([np.asarray(image) for image in views])) @ classifier
+            crops = torch.from_numpy(np.stack([np.asarray(image) for image in views]))
+            logits = tower.differentiable(crops) @ classifier
             loss = F.cross_entropy(logits, labels[drawn[rows]].to(clip.device), reduction="sum")
             total = total + _without_graph(loss, parameters)
         return total / len(batch.rows)
 
     # To the loop, the draws are the shots of a single epoch.
-    draws = replace(data, shots=Shots(torch.empty(count, 0), labels[drawn]), recipe=None)
+    history = History(parameters=data.history.parameters)
+    draws = replace(data, shots=Shots(torch.empty(count, 0), labels[drawn]), recipe=None, history=history)
     draws.minimise(STAGE, loss_of, parameters, _RiseAndFall(1, options.batch_size, options.lr, "adamw"))
     return {name: value.detach().cpu() for name, value in norms.items()}
 

@@ -10,15 +10,22 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.embedding.augmentation import Views
+from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.towers.tuning import Tuning
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
+from decoop.inputs.reading import Reading
 from decoop.training.data import TrainingData
 from decoop.training.recipe import Recipe
-from decoop.training.registry import register
+from decoop.util.fields import fields_of
 
 # Marks an option, as in `Annotated[bool, OMIT_DEFAULT]`, that a run records only when it is changed. Runs from
 # before the option existed then still count as finished, and share a table's row with later ones.
 OMIT_DEFAULT = "omit default"
+
+# Every method that has been imported, by its module and name. A notebook's later definition replaces the earlier.
+DEFINED: dict[tuple[str, str], "type[Method]"] = {}
 
 
 class Prediction(NamedTuple):
@@ -26,7 +33,17 @@ class Prediction(NamedTuple):
     base_score: Tensor  # [images], in [0, 1]; higher means more likely of a base class
 
 
-Scorer = Callable[[Tensor], Prediction]  # takes unit features [images, dim]
+Scorer = Callable[[Tensor], Prediction]  # takes unit features [images, dim], or [images, vectors, dim]
+
+
+class Pass(NamedTuple):
+    """An image tower, and the views of an image that go through it."""
+
+    clip: Backbone
+    views: Views | None = None
+
+    def encoder(self, reading: Reading) -> ImageEncoder:
+        return ImageEncoder(self.clip, reading, self.views.each() if self.views else (None,))
 
 
 class MethodOptions(BaseModel):
@@ -59,11 +76,16 @@ class Method:
         for field in dataclasses.fields(dataclasses.dataclass(cast(Any, cls))):
             if isinstance(field.type, type) and issubclass(field.type, nn.Module | np.ndarray):
                 raise DecoopError(f"A model file cannot store {cls.__name__}.{field.name}. Keep its tensors instead.")
-        register(cls)
+        DEFINED[cls.__module__, cls.__qualname__] = cls
 
     @classmethod
     def fit(cls, data: TrainingData, options: Any) -> "Method":
         """`options` is an instance of `cls.Options`."""
+        raise NotImplementedError
+
+    @classmethod
+    def around(cls, tuned: "Method", data: TrainingData, options: Any) -> "Method":
+        """In place of `fit`, for a method whose option `tuned` names another, which is fitted first."""
         raise NotImplementedError
 
     @classmethod
@@ -75,10 +97,69 @@ class Method:
         """`classes.base` is the classes it was fitted on, or empty. `classes.new` is any names, or none."""
         raise NotImplementedError
 
+    def name_features(self, clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
+        """Its own unit features [names, dim] of the classes, for SoftDePt around it."""
+        return clip.encode_names(template, names)
+
     @property
     def needs_whole_batch(self) -> bool:
         """Whether the answer for one image depends on the others, so that a batch must not be split."""
         return False
+
+    @property
+    def test_views(self) -> Views | None:
+        """To be given several views of each test image."""
+        return None
+
+    def passes(self, clip: Backbone) -> list[Pass]:
+        """What a test image goes through. The scorer gets the vectors of all passes, one after another."""
+        return [Pass(with_tunings(self, clip), self.test_views)]
+
+    @classmethod
+    def may_tune(cls) -> bool:
+        """Whether it says, before it is fitted, that it has a tuning."""
+        kinds = [cls, *(field.type for field in dataclasses.fields(cast(Any, cls)))]
+        return any(isinstance(kind, type) and issubclass(kind, Tuning) for kind in kinds)
+
+
+def with_tunings(method: Method, clip: Backbone) -> Backbone:
+    """With the method itself if it is a tuning, and with any of its fields that is one."""
+    parts = (part for part in fields_of(method).values() if not isinstance(part, Method))
+    for part in (method, *parts):
+        clip = clip.tuned(part, is_trained=True) if isinstance(part, Tuning) else clip
+    return clip
+
+
+def scorer_of(method: Method, clip: Backbone, classes: Classes) -> Scorer:
+    """The method's scorer on its own backbone, with its answers checked."""
+    with torch.no_grad():
+        score = method.scorer(with_tunings(method, clip), classes)
+    clip.pretrained.refuse_edits()
+
+    def checked(features: Tensor) -> Prediction:
+        answer = score(features)
+        if not torch.compiler.is_compiling() and (fault := _fault_in(answer, len(features), len(classes.names))):
+            raise DecoopError(f"The scorer of {type(method).__name__} {fault}.")
+        return Prediction(*answer)
+
+    return checked
+
+
+def _fault_in(answer: Any, images: int, classes: int) -> str | None:
+    if not (isinstance(answer, tuple) and len(answer) == 2 and all(isinstance(part, Tensor) for part in answer)):
+        return "must return a Prediction of two tensors. `without_detector` makes one from logits"
+    log_probs, base_score = answer
+    if (log_probs.shape, base_score.shape) != ((images, classes), (images,)):
+        return (
+            f"gave the shapes {tuple(log_probs.shape)} and {tuple(base_score.shape)} for {images} images and {classes} "
+            "classes. It must answer for all of `classes.names`"
+        )
+    totals = log_probs.float().logsumexp(dim=1)
+    if not (totals.isfinite().all() and base_score.isfinite().all()):
+        return "gave NaN or infinity"
+    if (totals.abs() > 0.01).any():  # which leaves room for half precision
+        return "gave `log_probs` whose probabilities do not sum to 1. For logits, use `without_detector`"
+    return None
 
 
 def without_detector(logits: Tensor, num_base: int) -> Prediction:

@@ -1,6 +1,8 @@
 """A recipe's optimiser, on torch's own update functions. Its optimiser classes import its compiler, which is slow."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,26 +14,56 @@ from torch.optim.sgd import sgd
 from decoop.training.recipe import Recipe
 
 
+class Group:
+    """Parameters with their own values for some of the recipe's fields, as in `Group(tensors, lr=1e-5)`."""
+
+    def __init__(self, parameters: Iterable[Tensor], **changes: Any) -> None:
+        self.parameters, self.changes = list(parameters), changes
+
+
 class Optimizer:
-    def __init__(self, parameters: Sequence[Tensor], recipe: Recipe) -> None:
-        self.parameters, self.recipe = list(parameters), recipe
-        if recipe.optimizer == "sgd":
-            names = ["momentum_buffer"] if recipe.momentum else []
-        else:
-            names = ["step", "exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * (recipe.optimizer == "amsgrad")
+    def __init__(self, parameters: Iterable[Tensor | Group], recipe: Recipe) -> None:
+        # Bare tensors that follow each other are one group, so that they are updated together.
+        groups: list[Group] = []
+        bare = None
+        for item in parameters:
+            if isinstance(item, Group):
+                groups.append(item)
+            elif groups and groups[-1] is bare:
+                groups[-1].parameters.append(item)
+            else:
+                groups.append(bare := Group([item]))
+        self.groups = [_GroupOptimizer(own.parameters, replace(recipe, **own.changes)) for own in groups]
+        self.parameters = [parameter.requires_grad_() for group in self.groups for parameter in group.parameters]
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """All that steps change, under the names that a checkpoint gives them."""
+        named, first = {f"parameter.{number}": own.detach() for number, own in enumerate(self.parameters)}, 0
+        for group in self.groups:
+            for name, tensors in group.state.items():
+                named |= {f"optimizer.{number}.{name}": tensor for number, tensor in enumerate(tensors, first)}
+            first += len(group.parameters)
+        return named
+
+    def step(self, gradients: Sequence[Tensor], step: int, steps_per_epoch: int) -> None:
+        remaining = iter(gradients)
+        for group in self.groups:
+            own = list(itertools.islice(remaining, len(group.parameters)))
+            group.step(own, group.recipe.rate(step, steps_per_epoch))
+
+
+class _GroupOptimizer:
+    def __init__(self, parameters: list[Tensor], recipe: Recipe) -> None:
+        self.parameters, self.recipe = parameters, recipe
+        names = ["momentum_buffer"] if recipe.momentum else []
+        if recipe.optimizer != "sgd":
+            names = ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if recipe.optimizer == "amsgrad" else [])]
         # Under torch's names, a tensor for each parameter.
         self.state = {
             name: [torch.zeros(()) if name == "step" else torch.zeros_like(parameter) for parameter in parameters]
             for name in names
         }
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        """All that steps change, under the names that a checkpoint gives them."""
-        named = {f"parameter.{number}": parameter.detach() for number, parameter in enumerate(self.parameters)}
-        for name, tensors in self.state.items():
-            named |= {f"optimizer.{number}.{name}": tensor for number, tensor in enumerate(tensors)}
-        return named
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], lr: float) -> None:

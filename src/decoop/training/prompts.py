@@ -7,8 +7,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.towers.packing import Tokens
-from decoop.backbone.wording import spoken
+from decoop.backbone.towers.packing import TokenIds
+from decoop.backbone.wording import in_prompt, spoken, written
 from decoop.errors import DecoopError
 from decoop.training.data import TrainingData
 from decoop.training.method import MethodOptions
@@ -41,11 +41,13 @@ class ContextOptions(MethodOptions):
 
 
 class Prompts:
-    """Every name behind every context."""
+    """Every name behind every context. `template` is the text that follows the context."""
 
-    def __init__(self, clip: Backbone, names: Sequence[str], length: int, position: str = "end") -> None:
+    def __init__(
+        self, clip: Backbone, names: Sequence[str], length: int, position: str = "end", *, template: str = "{}."
+    ) -> None:
         self.clip = clip
-        self.packing = clip.text.pack([_body(clip, name, range(length), position) for name in names], names)
+        self.packing = clip.text.pack([_body(clip, name, range(length), position, template) for name in names], names)
 
     def __call__(self, contexts: Tensor) -> Tensor:
         """[contexts, length, width] -> unit features [contexts, names, dim]."""
@@ -87,12 +89,12 @@ class ChosenPrompts:
         return PairedPrompts(self.clip, names, range(len(names)), contexts.shape[1])(contexts)
 
 
-def _body(clip: Backbone, name: str, slots: range, position: str) -> Tokens:
+def _body(clip: Backbone, name: str, slots: range, position: str, template: str = "{}.") -> TokenIds:
     """The tokens between start and end. The name is tokenized with its full stop, as CoOp does."""
     context = tuple(~slot for slot in slots)
-    tokens = clip.text.tokenize(clip.prompt_name(name) + ".")
+    tokens = clip.text.tokenize(written(template, in_prompt(name)))
     if position == "end":
         return context + tokens
-    name_length = len(clip.text.tokenize(clip.prompt_name(name)))
+    name_length = len(clip.text.tokenize(spoken(in_prompt(name))))
     before = len(context) // 2 if position == "middle" else 0
     return context[:before] + tokens[:name_length] + context[before:] + tokens[name_length:]

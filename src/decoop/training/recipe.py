@@ -1,10 +1,12 @@
 """How a stage is optimised: Dassl's optimisers and schedules, and those of the papers."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
+
+from decoop.backbone.embedding.augmentation import View
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -38,6 +40,8 @@ class Recipe:
     crop_scale: tuple[Share, Share] = (0.08, 1.0)  # of the image's area
     cached_views: NonNegativeInt = 0  # 0 encodes a fresh view in every epoch; N cycles through N cached ones
 
+    AUGMENTATION: ClassVar = ("transforms", "crop_scale", "cached_views")
+
     def __post_init__(self) -> None:
         if self.nesterov and not self.momentum:
             raise ValueError("Nesterov's method needs a momentum above 0")
@@ -51,6 +55,14 @@ class Recipe:
     @property
     def augments(self) -> bool:
         return set(self.transforms) != {"normalize"}
+
+    def view(self, seed: int, epoch: int) -> View | None:
+        """That epoch's random crops and flips."""
+        if not self.augments:
+            return None
+        number = epoch % self.cached_views if self.cached_views else epoch
+        crop_scale = self.crop_scale if "random_resized_crop" in self.transforms else None
+        return View(f"{seed} {number}", crop_scale, "random_flip" in self.transforms)
 
     def steps_per_epoch(self, images: int) -> int:
         if self.drop_last:  # as in Dassl, an only batch is kept however short

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.vocabulary import TEMPLATE, encode_vocabulary, standing
+from decoop.inputs.classes import descriptions_of
 from decoop.inputs.names import listing
-from decoop.training.data import Shots, TrainingData
+from decoop.training.data import TrainingData
+from decoop.training.shots import Shots
 from decoop.util.console import log
 
 # Both are in standard deviations of how general words do.
@@ -26,7 +28,7 @@ SMALLEST_GROUP = 4  # of poor names among good ones
 def with_unnamed(data: TrainingData, one_by_one: bool = True) -> TrainingData:
     """With `unnamed` filled in. Without `one_by_one`, it holds all base classes or none. Descriptions are trusted."""
     clip = data.clip
-    rows = [label for label, name in enumerate(data.classes.base) if not clip.descriptions_of(name)]
+    rows = [label for label, name in enumerate(data.classes.base) if not descriptions_of(name)]
     if not rows or not len(data.shots.labels):
         return data
     names, counts = [data.classes.base[row] for row in rows], data.shots.labels.cpu().bincount()[rows]
@@ -44,7 +46,7 @@ def warn_of_unnamed(data: TrainingData, remedy: str) -> None:
             f"These names say nothing of their images: {listing(data.unnamed)}. SoftDePt tells such classes by their "
             f"images alone, but other trainers rely on names. All do better with descriptions: see {remedy}."
         )
-    if codes := [n for n in data.classes.new if re.search(r"\d{3}|^\d+$", n) and not data.clip.descriptions_of(n)]:
+    if codes := [n for n in data.classes.new if re.search(r"\d{3}|^\d+$", n) and not descriptions_of(n)]:
         log.warning(f"Without images, {listing(codes)} can be found only if CLIP knows the name. If not, see {remedy}.")
 
 

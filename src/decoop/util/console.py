@@ -5,11 +5,12 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 from tqdm import tqdm
 
 from decoop.errors import without_escapes
+from decoop.util.sources import is_users_file
 
 NOTICE = logging.INFO + 5  # a sweep shows these lines, and leaves the rest to each run's log file
 
@@ -28,6 +29,7 @@ class Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         stream = getattr(sys, self.stream)
+        stream = stream.original if isinstance(stream, _Copying) else stream  # the log file has a handler of its own
         with tqdm.external_write_mode() if sys.stderr.isatty() else contextlib.nullcontext():
             print(without_escapes(record.getMessage()), file=stream, flush=True)
 
@@ -40,11 +42,14 @@ class LogFile(logging.Handler):
         self.path, self.has_failed = path, False
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.write(f"{record.getMessage()}\n")
+
+    def write(self, text: str) -> None:
         if self.has_failed:
             return
         try:
             with self.path.open("a", encoding="utf-8") as file:
-                print(without_escapes(record.getMessage()), file=file)
+                file.write(without_escapes(text))
         except OSError as error:
             self.has_failed = True
             log.warning(f"Going on without writing to {self.path}: {error.strerror}.")
@@ -60,6 +65,42 @@ def logging_to(*handlers: logging.Handler) -> Iterator[None]:
         for handler in handlers:
             log.removeHandler(handler)
             handler.close()
+
+
+class _Copying:
+    """A stream that also writes to a log file."""
+
+    def __init__(self, original: TextIO, file: LogFile) -> None:
+        self.original, self.file = original, file
+
+    def write(self, text: str) -> int:
+        self.file.write(text)
+        return self.original.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.original, name)
+
+
+class _PassingOn(logging.Handler):
+    """Other loggers' lines become ours: all of a user's own code, and the warnings of libraries."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING or is_users_file(record.pathname):
+            log.handle(record)
+
+
+@contextlib.contextmanager
+def everything_to(file: LogFile) -> Iterator[None]:
+    """Our own lines, and what a method prints or logs."""
+    root, level, handlers = logging.root, logging.root.level, logging.root.handlers
+    root.handlers = [_PassingOn()]
+    root.setLevel(min(level, logging.INFO))
+    try:
+        with logging_to(file), contextlib.redirect_stdout(_Copying(sys.stdout, file)):
+            yield
+    finally:
+        root.handlers = handlers
+        root.setLevel(level)
 
 
 def progress(title: str, steps: Iterable[Any] | None = None, **options: Any) -> tqdm:

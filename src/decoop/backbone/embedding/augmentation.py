@@ -24,6 +24,18 @@ class View:
         return ImageOps.mirror(image) if self.flip and rng.random() < 0.5 else image
 
 
+@dataclass(frozen=True)
+class Views:
+    """Several views of each test image. The first is the image as it is, and the others are the same for every seed."""
+
+    count: int
+    crop_scale: tuple[float, float] = (0.08, 1.0)  # of the image's area
+    flip: bool = True
+
+    def each(self) -> tuple[View | None, ...]:
+        return None, *(View(f"test {number}", self.crop_scale, self.flip) for number in range(1, self.count))
+
+
 def _random_box(size: tuple[int, int], scale: tuple[float, float], rng: random.Random) -> tuple[int, int, int, int]:
     """Distributed as torchvision's RandomResizedCrop: ten tries, then the centre."""
     full_width, full_height = size

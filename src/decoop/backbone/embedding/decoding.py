@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from PIL import Image
 from decoop.backbone.embedding.augmentation import View
 from decoop.errors import DecoopError
 from decoop.inputs.images import ImageSource, content_key, read_image
+from decoop.inputs.reading import Reading
 
 IMAGES_PER_TASK = 8
 FEW_IMAGES = 1024  # too few to pay for starting processes
@@ -27,48 +29,59 @@ FEW_IMAGES = 1024  # too few to pay for starting processes
 Problems = dict[int, DecoopError]  # by row
 
 
+class Request(NamedTuple):
+    source: ImageSource
+    views: tuple[View | None, ...] = (None,)  # None is the image as it is
+
+
 @dataclass(frozen=True)
 class Decoder:
-    as_displayed: bool  # see `read_image`
-    view: View | None
+    reading: Reading
     size: tuple[int, int]
     geometry: Sequence[Callable[[Image.Image], Image.Image]]
+    views: int = 1  # in each request
 
-    def __call__(self, source: ImageSource) -> np.ndarray:
-        """[height, width, 3] bytes, resized and cropped as in the model's training."""
-        image = read_image(source, as_displayed=self.as_displayed)
-        if self.view:
-            image = self.view(image, content_key(source).hex(), self.size)
-        for step in self.geometry:
-            image = step(image)
-        return np.asarray(image)
+    def __call__(self, request: Request) -> Iterator[np.ndarray]:
+        """[height, width, 3] bytes of each view, resized and cropped as in the model's training."""
+        whole = read_image(request.source, as_displayed=self.reading.as_displayed)
+        identity = content_key(request.source).hex() if any(request.views) else ""
+        for view in request.views:
+            image = view(whole, identity, self.size) if view else whole
+            for step in self.geometry:
+                image = step(image)
+            yield np.asarray(image)
 
 
 class Decoded(NamedTuple):
-    sources: list[ImageSource]
-    pixels: np.ndarray  # [batch size, height, width, 3]; a row without an image holds anything
+    requests: list[Request]
+    pixels: np.ndarray  # [batch size * views, height, width, 3]; a row without an image holds anything
     problems: Problems
+
+    @property
+    def filled(self) -> np.ndarray:
+        return self.pixels[: len(self.requests) * len(self.requests[0].views)]
 
 
 class _Buffer:
     """Room for some batches, which forked processes share. Unlike /dev/shm, a container does not limit it."""
 
     def __init__(self, decode: Decoder, batches: int, batch_size: int) -> None:
-        shape = (batches, batch_size, *decode.size[::-1], 3)
+        shape = (batches, batch_size * decode.views, *decode.size[::-1], 3)
         self.decode, self.pixels = decode, np.frombuffer(mmap.mmap(-1, math.prod(shape)), np.uint8).reshape(shape)
 
-    def fill(self, slot: int, first_row: int, sources: Sequence[ImageSource]) -> Problems:
+    def fill(self, slot: int, first_row: int, requests: Sequence[Request]) -> Problems:
         problems = {}
-        for row, source in enumerate(sources, first_row):
+        for row, request in enumerate(requests, first_row):
             try:
-                self.pixels[slot, row] = self.decode(source)
+                for place, pixels in enumerate(self.decode(request), row * self.decode.views):
+                    self.pixels[slot, place] = pixels
             except DecoopError as error:
                 problems[row] = DecoopError(str(error))  # without the traceback, which would keep the image alive
         return problems
 
 
 def decode_batches(
-    decode: Decoder, sources: Iterable[ImageSource], *, batch_size: int, workers: int, ahead: int
+    decode: Decoder, requests: Iterable[Request], *, batch_size: int, workers: int, ahead: int
 ) -> Iterator[Decoded]:
     """Works `ahead` batches in advance. A batch's pixels are valid until the next batch is asked for.
 
@@ -76,20 +89,22 @@ def decode_batches(
     up with a GPU's.
     """
     buffer = _Buffer(decode, ahead + 1, batch_size)
-    remaining, forks = _peek_for_many_files(sources) if ahead and _can_fork() else (iter(sources), False)
+    remaining, forks = (
+        _peek_for_many_files(requests, decode.views) if ahead and _can_fork() else (iter(requests), False)
+    )
     threads = ThreadPoolExecutor(workers)
     processes = _forked_pool(buffer, workers) if forks else None
 
-    def submit(slot: int, batch: list[ImageSource]) -> Iterator[Future[Problems]]:
+    def submit(slot: int, batch: list[Request]) -> Iterator[Future[Problems]]:
         step = min(IMAGES_PER_TASK, math.ceil(len(batch) / workers))
         for row in range(0, len(batch), step):
             part = batch[row : row + step]
             if processes and all(map(_is_file, part)):
-                yield processes.submit(_fill_inherited, slot, row, list(map(os.fspath, part)))  # type: ignore[arg-type]
+                yield processes.submit(_fill_inherited, slot, row, part)
             else:
                 yield threads.submit(buffer.fill, slot, row, part)
 
-    started: deque[tuple[int, list[ImageSource], list[Future[Problems]]]] = deque()
+    started: deque[tuple[int, list[Request], list[Future[Problems]]]] = deque()
     slots = itertools.cycle(range(ahead + 1))
     try:
         while True:
@@ -106,18 +121,18 @@ def decode_batches(
             pool.shutdown(cancel_futures=True)
 
 
-def _is_file(source: ImageSource) -> bool:
-    return isinstance(source, str | os.PathLike)
+def _is_file(request: Request) -> bool:
+    return isinstance(request.source, str | PurePath)
 
 
 def _can_fork() -> bool:
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
-def _peek_for_many_files(sources: Iterable[ImageSource]) -> tuple[Iterator[ImageSource], bool]:
-    remaining, copy = itertools.tee(sources)
+def _peek_for_many_files(requests: Iterable[Request], views: int) -> tuple[Iterator[Request], bool]:
+    remaining, copy = itertools.tee(requests)
     files = itertools.takewhile(_is_file, itertools.islice(copy, FEW_IMAGES + 1))
-    return remaining, len(list(files)) > FEW_IMAGES
+    return remaining, len(list(files)) * views > FEW_IMAGES
 
 
 def _forked_pool(buffer: _Buffer, cores: int) -> ProcessPoolExecutor:
@@ -144,5 +159,5 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _fill_inherited(slot: int, first_row: int, sources: Sequence[ImageSource]) -> Problems:
-    return _inherited.fill(slot, first_row, sources)
+def _fill_inherited(slot: int, first_row: int, requests: Sequence[Request]) -> Problems:
+    return _inherited.fill(slot, first_row, requests)

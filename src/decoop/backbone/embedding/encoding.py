@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,10 +16,11 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.augmentation import View
 from decoop.backbone.embedding.cache import EmbeddingCache
-from decoop.backbone.embedding.decoding import Decoded, Decoder, decode_batches
+from decoop.backbone.embedding.decoding import Decoded, Decoder, Request, decode_batches
 from decoop.errors import DecoopError, UnreadableImages
 from decoop.inputs.content import content_keys
 from decoop.inputs.images import DECODER, JPEG_LIBRARY, ImageSource, content_key, describe
+from decoop.inputs.reading import Reading
 from decoop.util.console import progress
 from decoop.util.files import cache_root, digest
 
@@ -28,138 +31,187 @@ BATCHES_AHEAD = 7  # decoded while a GPU works
 
 # An image's features, or the reason why it has none.
 Outcome = np.ndarray | DecoopError
+Round = list[tuple[ImageSource, Outcome]]
+
+
+@dataclass
+class Effort:
+    """The images that were really encoded, and not found in the cache."""
+
+    images: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class ImageEncoder:
+    """An image's features are [dim], or [vectors, dim] where its views or a tuning make several."""
+
     clip: Backbone
-    as_displayed: bool  # see `read_image`
-    view: View | None = None
+    reading: Reading
+    views: tuple[View | None, ...] = (None,)  # None is the image as it is
+    effort: Effort = field(default_factory=Effort, compare=False)
 
     def __call__(self, sources: Sequence[ImageSource], *, cached: bool = True) -> Tensor:
-        """Unit features [images, dim], on the CPU. One error lists every unreadable image.
+        """Unit features [images, ...], on the CPU. One error lists every unreadable image.
 
         `cached` features are the same, bit for bit, whichever images they were encoded with.
         """
-        problems: dict[int, DecoopError] = {}
-        keys: dict[int, bytes] = {}
-        for index, key in enumerate(content_keys(sources)):
-            if isinstance(key, DecoopError):
-                problems[index] = key
-            else:
-                keys[index] = self._key(key)
-        cache = self._cache() if cached else None
-        known = cache.get(keys.values()) if cache else {}
-        pending = {key: sources[index] for index, key in keys.items() if key not in known}
-        failed = self._encode_into(known, pending, cache, only_check=bool(problems)) if pending else {}
-        problems |= {index: failed[key] for index, key in keys.items() if key in failed}
-        if problems:
-            raise UnreadableImages({describe(sources[i], i): str(problems[i]) for i in sorted(problems)})
-        return torch.from_numpy(np.stack([known[key] for key in keys.values()]))
+        keys = content_keys(sources)
+        features: list[np.ndarray] = []
+        if any(isinstance(key, DecoopError) for key in keys):
+            self.check(sources)
+        with contextlib.closing(self._outcomes(sources, keys, self._cache if cached else None)) as outcomes:
+            for outcome in progress("Encoding images", outcomes, total=len(sources), unit="image"):
+                if isinstance(outcome, DecoopError):  # the rest are only decoded, so that the full list comes quickly
+                    outcomes.close()
+                    self.check(sources, start=len(features))
+                    raise outcome
+                features.append(outcome)
+        return torch.from_numpy(np.stack(features))
 
-    def stream(self, sources: Iterable[ImageSource]) -> Iterator[list[tuple[ImageSource, Outcome]]]:
-        """Features for any number of images in constant memory, a few at a time, past the cache."""
-        for decoded in self._decoded(sources):
-            yield list(zip(decoded.sources, self._encoded(decoded, padded=False), strict=True))
+    def stream(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
+        """Features for any number of images in constant memory, `IMAGES_PER_ROUND` at a time, past the cache."""
+        return _in_rounds(
+            (request.source, outcome)
+            for decoded in self._decoded(sources)
+            for request, outcome in zip(decoded.requests, self._encoded(decoded, padded=False), strict=True)
+        )
 
-    def stream_cached(self, sources: Iterable[ImageSource]) -> Iterator[list[tuple[ImageSource, Outcome]]]:
+    def stream_cached(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
         """The same through the cache. A look-up reads all its keys, so each serves more images than the last."""
-        cache, remaining = self._cache(), iter(sources)
-        count = IMAGES_PER_ROUND if self.clip.device.type == "cpu" else IMAGES_PER_LOOK_UP  # a few would not fill a GPU
+        remaining, rounds = iter(sources), math.ceil(IMAGES_PER_LOOK_UP / IMAGES_PER_ROUND / len(self.views))
+        most = rounds * IMAGES_PER_ROUND
+        count = IMAGES_PER_ROUND if self.clip.device.type == "cpu" else most  # a few would not fill a GPU
         while chunk := list(itertools.islice(remaining, count)):
-            yield from self._stream_chunk(chunk, cache)
-            count = min(2 * count, IMAGES_PER_LOOK_UP)
+            keys = list(map(_key_or_error, chunk))  # `content_keys` would remember every file
+            yield from _in_rounds(zip(chunk, self._outcomes(chunk, keys, self._cache), strict=True))
+            count = min(2 * count, most)
 
     def pixels(self, sources: Sequence[ImageSource]) -> np.ndarray:
         """What the tower would be given: [images, height, width, 3] bytes."""
-        return np.concatenate([decoded.pixels[: len(decoded.sources)].copy() for decoded in self._readable(sources)])
+        return np.concatenate([decoded.filled.copy() for decoded in self._readable(sources)])
 
-    def check(self, sources: Sequence[ImageSource]) -> None:
+    def pixels_of(self, requests: Iterable[Request]) -> Generator[np.ndarray, None, None]:
+        """[height, width, 3] bytes for each request of one view, decoded ahead. Each is valid until the next."""
+        for decoded in self._decode(requests):
+            if decoded.problems:
+                row, problem = min(decoded.problems.items())
+                raise UnreadableImages({describe(decoded.requests[row].source, row): str(problem)})
+            yield from decoded.filled
+
+    def check(self, sources: Sequence[ImageSource], start: int = 0) -> None:
         """Only decodes. One error lists every unreadable image."""
-        for _ in self._readable(sources):
+        for _ in ImageEncoder(self.clip, self.reading)._readable(sources[start:], start):
             pass
 
-    def _readable(self, sources: Sequence[ImageSource]) -> Iterator[Decoded]:
+    def _readable(self, sources: Sequence[ImageSource], start: int = 0) -> Iterator[Decoded]:
         problems: dict[str, str] = {}
-        start = 0
         for decoded in self._decoded(sources):
-            problems |= {describe(decoded.sources[row], start + row): str(why) for row, why in decoded.problems.items()}
-            start += len(decoded.sources)
+            found = decoded.problems.items()
+            problems |= {describe(decoded.requests[row].source, start + row): str(why) for row, why in found}
+            start += len(decoded.requests)
             yield decoded
         if problems:
             raise UnreadableImages(problems)
 
-    def _key(self, content: bytes) -> bytes:
-        return xxhash.xxh3_128_digest(content + repr(self.view).encode())
-
-    def _stream_chunk(
-        self, sources: list[ImageSource], cache: EmbeddingCache
-    ) -> Iterator[list[tuple[ImageSource, Outcome]]]:
-        keys: list[bytes] = []
-        outcomes: dict[bytes, Outcome] = {}
-        for index, source in enumerate(sources):
-            try:
-                keys.append(self._key(content_key(source)))  # `content_keys` would remember every file
-            except DecoopError as error:
-                keys.append(b"unreadable %d" % index)
-                outcomes[keys[-1]] = error
-        outcomes |= cache.get(set(keys) - outcomes.keys())
-        pending = {key: source for key, source in zip(keys, sources, strict=True) if key not in outcomes}
+    def _outcomes(
+        self, sources: Sequence[ImageSource], contents: Sequence[bytes | DecoopError], cache: EmbeddingCache | None
+    ) -> Generator[Outcome, None, None]:
+        """Each image's, in order. Copies are encoded once."""
+        views = repr(self.views[0] if len(self.views) == 1 else self.views).encode()
+        keys = [xxhash.xxh3_128_digest(key + views) if isinstance(key, bytes) else key for key in contents]
+        wanted = {key: source for key, source in zip(keys, sources, strict=True) if isinstance(key, bytes)}
+        known: dict[bytes, Outcome] = dict(cache.get(wanted)) if cache else {}
+        pending = {key: source for key, source in wanted.items() if key not in known}
         pending_keys, batches = iter(pending), self._decoded(pending.values())
-        with cache.saving() as save:
-            for start in range(0, len(sources), IMAGES_PER_ROUND):
-                rows = range(start, min(start + IMAGES_PER_ROUND, len(sources)))
-                while any(keys[row] not in outcomes for row in rows):
-                    fresh = {next(pending_keys): outcome for outcome in self._encoded(next(batches), padded=True)}
-                    outcomes |= fresh
-                    save(_successes(fresh))
-                yield [(sources[row], outcomes[keys[row]]) for row in rows]
-
-    def _encode_into(
-        self,
-        known: dict[bytes, np.ndarray],
-        pending: dict[bytes, ImageSource],
-        cache: EmbeddingCache | None,
-        only_check: bool,
-    ) -> dict[bytes, DecoopError]:
-        failed: dict[bytes, DecoopError] = {}
-        keys, saving = iter(pending), cache.saving() if cache else contextlib.nullcontext(lambda _: None)
-        with saving as save, progress("Encoding images", total=len(pending), unit="image") as bar:
-            for decoded in self._decoded(pending.values()):
-                own_keys = [next(keys) for _ in decoded.sources]
-                failed |= {own_keys[row]: problem for row, problem in decoded.problems.items()}
-                # After one failure the rest are only decoded, so that the full list comes quickly.
-                if not only_check:
-                    fresh = _successes(dict(zip(own_keys, self._encoded(decoded, padded=bool(cache)), strict=True)))
+        with cache.saving() if cache else contextlib.nullcontext(lambda _: None) as save, contextlib.closing(batches):
+            for key in keys:
+                while isinstance(key, bytes) and key not in known:
+                    start = time.perf_counter()
+                    fresh = {next(pending_keys): own for own in self._encoded(next(batches), padded=bool(cache))}
+                    self.effort.images += len(fresh)
+                    self.effort.seconds += time.perf_counter() - start
                     known |= fresh
-                    save(fresh)
-                only_check = only_check or bool(failed)
-                bar.update(len(own_keys))
-        return failed
+                    save({key: own for key, own in fresh.items() if isinstance(own, np.ndarray)})
+                yield known[key] if isinstance(key, bytes) else key
 
-    def _cache(self) -> EmbeddingCache:
-        clip = self.clip
-        pixels = [DECODER if self.as_displayed else JPEG_LIBRARY, self.as_displayed, clip.preprocessing]
-        identity = [CACHE_VERSION, clip.fingerprint + clip.adaptation, clip.images.arithmetic, pixels]
-        return EmbeddingCache(cache_root() / "embeddings" / digest(identity))
+    @cached_property
+    def _cache(self) -> EmbeddingCache | None:
+        clip, as_displayed = self.clip, self.reading.as_displayed
+        if not (tower := clip.image_identity()):
+            return None
+        pixels = [DECODER if as_displayed else JPEG_LIBRARY, as_displayed, clip.preprocessing]
+        identity = digest([CACHE_VERSION, tower, clip.images.arithmetic, pixels])
+        return EmbeddingCache(cache_root() / "embeddings" / identity)
 
-    def _decoded(self, sources: Iterable[ImageSource]) -> Iterator[Decoded]:
+    def _decoded(self, sources: Iterable[ImageSource]) -> Generator[Decoded, None, None]:
+        return self._decode(Request(source, self.views) for source in sources)
+
+    def _decode(self, requests: Iterable[Request]) -> Generator[Decoded, None, None]:
         tower, cores = self.clip.images, torch.get_num_threads()
-        decode = Decoder(self.as_displayed, self.view, tower.size, tower.geometry)
-        size = tower.batch_size * math.ceil(IMAGES_PER_ROUND / tower.batch_size)
+        decode = Decoder(self.reading, tower.size, tower.geometry, len(self.views))
+        size = max(1, tower.batch_size * math.ceil(IMAGES_PER_ROUND / tower.batch_size) // len(self.views))
         if tower.device.type == "cpu":
-            yield from decode_batches(decode, sources, batch_size=size, workers=cores, ahead=0)
+            yield from decode_batches(decode, requests, batch_size=size, workers=cores, ahead=0)
         else:
             with _one_thread():
-                yield from decode_batches(decode, sources, batch_size=size, workers=cores, ahead=BATCHES_AHEAD)
+                yield from decode_batches(decode, requests, batch_size=size, workers=cores, ahead=BATCHES_AHEAD)
 
     def _encoded(self, decoded: Decoded, *, padded: bool) -> list[Outcome]:
         """A product's rounding depends on its shape. In `padded` batches an image's features depend on it alone."""
-        tower, count = self.clip.images, len(decoded.sources)
-        pixels = decoded.pixels if padded else decoded.pixels[:count]
+        tower, count = self.clip.images, len(decoded.filled)
+        pixels = decoded.pixels if padded else decoded.filled
         batches = (pixels[start : start + tower.batch_size] for start in range(0, count, tower.batch_size))
-        features = torch.cat([tower(batch) for batch in batches]).numpy()
-        return [decoded.problems.get(row, features[row]) for row in range(count)]
+        features = torch.cat([tower(batch) for batch in batches])[:count]
+        by_image = features.reshape(len(decoded.requests), -1, features.shape[-1]).squeeze(1).numpy()
+        return [decoded.problems.get(row, own) for row, own in enumerate(by_image)]
+
+
+@dataclass(frozen=True)
+class JointEncoder:
+    """The vectors of several encoders, one after another. Each has a cache of its own."""
+
+    parts: Sequence[ImageEncoder]
+
+    def __call__(self, sources: Sequence[ImageSource], *, cached: bool = True) -> Tensor:
+        return torch.from_numpy(_joined([part(sources, cached=cached).numpy() for part in self.parts], axis=1))
+
+    def stream(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
+        return self._zipped(map(ImageEncoder.stream, self.parts, itertools.tee(sources, len(self.parts))))
+
+    def stream_cached(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
+        return self._zipped(map(ImageEncoder.stream_cached, self.parts, itertools.tee(sources, len(self.parts))))
+
+    def _zipped(self, streams: Iterable[Iterator[Round]]) -> Iterator[Round]:
+        def together(outcomes: list[Outcome]) -> Outcome:
+            arrays = [outcome for outcome in outcomes if isinstance(outcome, np.ndarray)]
+            return next((own for own in outcomes if isinstance(own, DecoopError)), None) or _joined(arrays, axis=0)
+
+        for rounds in zip(*streams, strict=True):
+            yield [(pairs[0][0], together([outcome for _, outcome in pairs])) for pairs in zip(*rounds, strict=True)]
+
+
+Encoder = ImageEncoder | JointEncoder
+
+
+def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:
+    """Along the axis of an image's vectors, which a part with a single one lacks."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part.reshape(*part.shape[:axis], -1, part.shape[-1]) for part in parts], axis)
+
+
+def _in_rounds(pairs: Iterable[tuple[ImageSource, Outcome]]) -> Iterator[Round]:
+    remaining = iter(pairs)
+    while pairs_of_round := list(itertools.islice(remaining, IMAGES_PER_ROUND)):
+        yield pairs_of_round
+
+
+def _key_or_error(source: ImageSource) -> bytes | DecoopError:
+    try:
+        return content_key(source)
+    except DecoopError as error:
+        return error
 
 
 @contextlib.contextmanager
@@ -172,7 +224,3 @@ def _one_thread() -> Iterator[None]:
     finally:
         if before > 1:  # of two streams that overlap, only the first knows the number
             torch.set_num_threads(before)
-
-
-def _successes(outcomes: dict[bytes, Outcome]) -> dict[bytes, np.ndarray]:
-    return {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, np.ndarray)}

@@ -13,6 +13,7 @@ from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.errors import DecoopError
 from decoop.inputs.names import listing
+from decoop.inputs.reading import Reading
 
 LEAST_DIM = 256  # in fewer dimensions, unrelated vectors reach these thresholds by chance
 # Mean cosines between real images with OpenAI's ViT-B models are 0.66 to 0.82. Each image is at 0.33 or more from its
@@ -22,35 +23,18 @@ CLASSES_JUDGED = 256
 CLEAR_MARGIN = 4.0  # in logits
 LEAST_MISNAMED = 3
 
-_given_out: set[tuple[str, int]] = set()  # each embedding that an adapted tower has given to the user
 
-
-def remember_if_adapted(clip: Backbone, embeddings: np.ndarray) -> None:
-    if clip.adaptation:
-        _given_out.update(_marks(clip, embeddings))
-
-
-def _marks(clip: Backbone, embeddings: np.ndarray) -> list[tuple[str, int]]:
-    return [(clip.adaptation, hash(row.astype(np.float32).tobytes())) for row in embeddings]
-
-
-def check_embeddings(clip: Backbone, features: Tensor, as_given: np.ndarray | None = None) -> None:
-    """A backbone's embeddings [images, dim] lie in a narrow cone, and each backbone has its own.
-
-    An adapted tower shares the frozen one's cone, so its embeddings are known only by their bytes, `as_given`.
-    """
-    if clip.adaptation and (as_given is None or not _given_out.issuperset(_marks(clip, as_given))):
-        raise DecoopError(
-            "This model has its own, adapted image tower, so it takes images and not embeddings, except those that "
-            "its `transform` gave in this process."
-        )
+def check_embeddings(clip: Backbone, features: Tensor) -> None:
+    """A backbone's embeddings [images, dim] lie in a narrow cone, and each backbone has its own."""
     if features.shape[1] != clip.dim:
         raise DecoopError(  # in scikit-learn's words
             f"X has {features.shape[1]} features, but CLIP is expecting {clip.dim} features as input, which is the "
             f"size of an embedding of {clip.name}."
         )
     mean = features.mean(dim=0)
-    if _form_a_cone(features) and all(probe(clip) @ mean < LEAST_RELATED for probe in (_any_caption, _blank_image)):
+    if _form_a_cone(features) and all(
+        probe(clip.frozen) @ mean < LEAST_RELATED for probe in (_any_caption, _blank_image)
+    ):
         raise DecoopError(
             f"These embeddings are not those of {clip.name}: they point away from all that it gives. Name the "
             "backbone that made them, and give them as it made them, without centring or other changes."
@@ -92,4 +76,4 @@ def _any_caption(clip: Backbone) -> Tensor:
 def _blank_image(clip: Backbone) -> Tensor:
     """[dim]. It is needed for backbones such as SigLIP, whose texts lie far from their images."""
     noise = [Image.fromarray(np.random.RandomState(0).randint(256, size=(n, n, 3), dtype=np.uint8)) for n in (2, 16)]
-    return ImageEncoder(clip, as_displayed=True)(noise, cached=False).mean(dim=0)
+    return ImageEncoder(clip, Reading())(noise, cached=False).mean(dim=0)

@@ -10,6 +10,7 @@ from open_clip.utils import to_2tuple
 from torch import Tensor
 
 from decoop.backbone.towers.layers import autocast
+from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.vits import fast_vit
 
 CPU_BATCH_TOKENS = 800
@@ -17,9 +18,9 @@ GPU_BATCH, GPU_BATCH_PIXELS = 256, 256 * 224 * 224
 
 
 class ImageTower:
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        visual = model.visual
-        self.model, self.device, self.dtype = model, model.logit_scale.device, dtype
+    def __init__(self, visual: Any, parts: Parts) -> None:
+        self._visual = visual = parts.with_own_weights(visual)
+        self.device, self.dtype = next(visual.parameters()).device, parts.dtype
         preprocessing = PreprocessCfg(**visual.preprocess_cfg)
         height, width = to_2tuple(preprocessing.size)
         self.size = (width, height)
@@ -27,7 +28,8 @@ class ImageTower:
         self.geometry = image_transform_v2(preprocessing, is_train=False).transforms[:-2]
         self.mean = 255 * torch.tensor(preprocessing.mean, device=self.device)
         self.std = 255 * torch.tensor(preprocessing.std, device=self.device)
-        self.vit = fast_vit(visual, dtype)
+        self.vit = fast_vit(visual, parts)
+        self.blocks = self.vit.blocks if self.vit else []
         cpu_batch = max(2, CPU_BATCH_TOKENS // self.vit.tokens) if self.vit else 16
         gpu_batch = min(GPU_BATCH, GPU_BATCH_PIXELS // (width * height))
         self.batch_size = cpu_batch if self.device.type == "cpu" else gpu_batch
@@ -38,17 +40,21 @@ class ImageTower:
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
         return [str(self.dtype), self.device.type, *kernels]
 
+    def as_module(self) -> Any:
+        """open_clip's own, with a tuning's weights and none of its hooks. It shares every tensor: only read it."""
+        return self._visual
+
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> Tensor:
-        """[batch, height, width, 3] bytes -> unit features [batch, dim], on the CPU."""
-        return self.differentiable(pixels).cpu()
+        """[batch, height, width, 3] bytes -> unit features [batch, ..., dim], on the CPU."""
+        return self.differentiable(torch.from_numpy(pixels)).cpu()
 
-    def differentiable(self, pixels: np.ndarray) -> Tensor:
-        """The same on the device, with a gradient for those of the tower's LayerNorms that ask for one."""
-        x = (torch.from_numpy(pixels).to(self.device) - self.mean) / self.std
+    def differentiable(self, pixels: Tensor) -> Tensor:
+        """The same on the device, with a gradient for whatever of a tuning asks for one."""
+        x = (pixels.to(self.device) - self.mean) / self.std
         if self.vit:
             features = self.vit(x)
         else:
             with autocast(self.device, self.dtype):
-                features = self.model.encode_image(x.permute(0, 3, 1, 2))
+                features = self._visual(x.permute(0, 3, 1, 2))
         return F.normalize(features.float(), dim=-1)

@@ -1,6 +1,7 @@
-"""Frozen transformer layers, rebuilt from open_clip's for speed. Both towers use them."""
+"""The transformer block, rebuilt from open_clip's for speed and for tunings. Both towers use it."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,17 +11,18 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from decoop.backbone.towers.linear import FrozenLinear
+from decoop.backbone.towers.linear import ACTIVATIONS
+from decoop.backbone.towers.parts import Parts
+from decoop.backbone.towers.tuning import Layer
 
 QUICK_GELU_SLOPE = 1.702
 # On CUDA, fused attention sums a gradient over blocks of 64 keys or more, in any order. Two give one result either way.
 REPEATABLE_KEYS = 128
 
 
-def _repeatable_attention(device: torch.device, keys_with_gradient: int = 0) -> contextlib.AbstractContextManager:
+def _repeatable_attention(device: torch.device) -> contextlib.AbstractContextManager:
     """Without cuDNN's, which takes seconds to compile, and for a single query differs from run to run."""
-    fused = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
-    backends = [SDPBackend.MATH] + (fused if keys_with_gradient <= REPEATABLE_KEYS else [])
+    backends = [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
     return sdpa_kernel(backends) if device.type == "cuda" else contextlib.nullcontext()
 
 
@@ -37,51 +39,93 @@ class Block:
 
     def __init__(
         self,
+        number: int,
         heads: int,
         norms: tuple[nn.Module, nn.Module],
         linears: Sequence[tuple[Tensor, Tensor]],
         activation: nn.Module,
-        dtype: torch.dtype,
+        parts: Parts,
     ) -> None:
         """`linears` are the weight and bias of the two layers of attention, and then of the MLP's two."""
-        self.heads, (self.attention_norm, self.mlp_norm) = heads, norms
-        qkv, merge, (expand_weight, expand_bias), contract = linears
-        self.qkv, self.merge = FrozenLinear(*qkv, dtype), FrozenLinear(*merge, dtype)
+        self.number, self.heads, self.hooks = number, heads, parts.hooks
+        self.attention_norm, self.mlp_norm = norms
+        self.weights = [*norms[0].parameters(), *norms[1].parameters(), *itertools.chain(*linears)]
         is_tanh = type(activation).__name__ == "GELUTanh" or getattr(activation, "approximate", "") == "tanh"
         gelu = "gelu_tanh" if is_tanh else "gelu"
         # QuickGELU(x) = SiLU(1.702 x) / 1.702: with the constant in the weights, three kernels become one.
-        self.activation, slope = ("silu", QUICK_GELU_SLOPE) if type(activation) is QuickGELU else (gelu, 1.0)
-        self.expand = FrozenLinear(expand_weight, expand_bias * slope, dtype, slope)
-        self.contract = FrozenLinear(*contract, dtype, 1 / slope)
+        self.activation, self.slope = ("silu", QUICK_GELU_SLOPE) if type(activation) is QuickGELU else (gelu, 1.0)
+        qkv, merge, expand, contract = linears
+        self.qkv, self.merge = parts.linear(*qkv), parts.linear(*merge)
+        self.expand = parts.linear(*expand, scale=self.slope, bias_scale=self.slope)
+        self.contract = parts.linear(*contract, scale=1 / self.slope)
+        self.hidden_width, self.width = expand[0].shape
 
     @classmethod
-    def of_open_clip(cls, source: ResidualAttentionBlock, dtype: torch.dtype) -> "Block":
+    def of_open_clip(cls, number: int, source: ResidualAttentionBlock, parts: Parts) -> "Block":
         attention, mlp = source.attn, source.mlp
         linears = [(attention.in_proj_weight, attention.in_proj_bias)]
         linears += [(layer.weight, layer.bias) for layer in (attention.out_proj, mlp.c_fc, mlp.c_proj)]
-        return cls(attention.num_heads, (source.ln_1, source.ln_2), linears, mlp.gelu, dtype)
+        return cls(number, attention.num_heads, (source.ln_1, source.ln_2), linears, mlp.gelu, parts)
 
     @classmethod
-    def of_timm(cls, source: Any, dtype: torch.dtype) -> "Block":
+    def of_timm(cls, number: int, source: Any, parts: Parts) -> "Block":
         attention, mlp = source.attn, source.mlp
         linears = [(layer.weight, layer.bias) for layer in (attention.qkv, attention.proj, mlp.fc1, mlp.fc2)]
-        return cls(attention.num_heads, (source.norm1, source.norm2), linears, mlp.act, dtype)
+        return cls(number, attention.num_heads, (source.norm1, source.norm2), linears, mlp.act, parts)
 
     def project(self, x: Tensor) -> Tensor:
         """[..., width] -> queries, keys and values, [..., 3 * width]."""
-        return self.qkv(self.attention_norm(x))
+        normed = self.attention_norm(x)
+        return _plus(self.qkv(normed), self._term("qkv", normed))
 
     def attend(self, qkv: Tensor, mask: Tensor | None = None, queries: int | None = None) -> Tensor:
         """[batch, length, 3 * width] -> [batch, the first `queries` tokens, width]."""
         query, key, value = (x.transpose(1, 2) for x in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
-        with _repeatable_attention(qkv.device, qkv.shape[1] if qkv.requires_grad else 0):
-            mixed = F.scaled_dot_product_attention(query[:, :, :queries], key, value, attn_mask=mask)
+        query = query[:, :, :queries]
+        if qkv.is_cuda and qkv.requires_grad and qkv.shape[1] > REPEATABLE_KEYS:
+            # torch's own unfused attention would leave half precision, and take several times as long.
+            mixed = _plus((query * query.shape[-1] ** -0.5) @ key.mT, mask).softmax(dim=-1) @ value
+        else:
+            with _repeatable_attention(qkv.device):
+                mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
         return mixed.transpose(1, 2).flatten(2)
 
     def finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         """The two residual updates, which treat each token alone."""
-        x = x + self.merge(mixed)
-        return x + self.contract(self.expand(self.mlp_norm(x), self.activation))
+        branch = self.hooks.branch(self.number, x, self.attention_norm(x)) if self.hooks.branches else None
+        x = _plus(x + self.merge(mixed), self._term("merge", mixed))
+        normed = self.mlp_norm(x)
+        if (term := self._term("expand", normed)) is None:
+            hidden = self.expand(normed, self.activation)
+        else:
+            hidden = ACTIVATIONS[self.activation][0](_plus(self.expand(normed), self.slope * term))
+        x = _plus(x + self.contract(hidden), self._term("contract", hidden))
+        return _plus(x, branch)
+
+    @torch.no_grad()
+    def is_hooked(self) -> bool:
+        """Whether a tuning adds a branch or a term here, which it shows on a token of zeros."""
+        x, hidden = (self.weights[0].new_zeros(1, width) for width in (self.width, self.hidden_width))
+        terms = [self._term("qkv", x), self._term("merge", x), self._term("expand", x), self._term("contract", hidden)]
+        return any(term is not None for term in (*terms, self.hooks.branch(self.number, x, x)))
+
+    def _term(self, layer: Layer, x: Tensor) -> Tensor | None:
+        """A tuning works in float32, and on the values that the layer has in open_clip."""
+        if not self.hooks.terms:
+            return None
+        return self.hooks.term(self.number, layer, x.float() / self.slope if layer == "contract" else x.float())
+
+
+def _plus(x: Tensor, term: Tensor | None) -> Tensor:
+    return x if term is None else x + term.to(x.dtype)
+
+
+def first_changed(blocks: Sequence[Block], parts: Parts) -> int | None:
+    """The first block at which the tunings make a difference, if they make any there."""
+    with torch.no_grad():
+        tokens = parts.hooks.tokens(len(blocks))
+    changed = (block for block in blocks if block.number in tokens or parts.is_own(*block.weights) or block.is_hooked())
+    return next((block.number for block in changed), None)
 
 
 def has_standard_blocks(transformer: nn.Module) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 # A token is a vocabulary id, or `~slot` (negative) for the learned vector with that number.
-Tokens = tuple[int, ...]
+TokenIds = tuple[int, ...]
 
 # Attention is dense within a bin of this many rows beyond the longest sequence. Smaller bins repeat the
 # shared prefix more often; larger ones spend more on pairs that the mask removes.
@@ -22,6 +22,7 @@ BIN_SLACK = 32
 class Tree:
     tokens: Tensor  # [rows]
     positions: Tensor  # [rows]
+    owners: Tensor  # [rows], the number of each row's sequence, where they are kept apart
     bins: Tensor  # [bins, length], rows that attend together; a bin holds all ancestors of its rows
     mask: Tensor  # [bins, 1, length, length], 0 where a row may see another, else -inf
     homes: Tensor  # [rows], where in the flattened bins each row's output is read
@@ -43,18 +44,20 @@ class _TreeBuilder:
 
     def __init__(self, bin_size: int) -> None:
         self.bin_size = bin_size
-        self.children: dict[tuple[int, int], int] = {}  # (parent row, token) -> row
+        self.children: dict[tuple[int, int, int], int] = {}  # (parent row, token, owner if it has one alone) -> row
+        self.owners: list[int] = []
         self.positions: list[int] = []
         self.last_descendant: dict[int, int] = {}
         self.bins: list[set[int]] = [set()]
         self.ends: list[int] = []
 
-    def add(self, sequence: Tokens) -> None:
+    def add(self, sequence: TokenIds, owner: int, apart: bool) -> None:
         row, path = -1, []
         for position, token in enumerate(sequence):
-            row = self.children.setdefault((row, token), len(self.children))
+            row = self.children.setdefault((row, token, owner if apart and position else -1), len(self.children))
             if row == len(self.positions):
                 self.positions.append(position)
+                self.owners.append(owner)
             path.append(row)
         self.last_descendant.update(dict.fromkeys(path, row))
         self.ends.append(row)
@@ -74,8 +77,9 @@ class _TreeBuilder:
         query, key = bins[:, :, None], bins[:, None, :]
         visible = (key <= query) & (query <= last[key]) & real[:, None, :]
         return Tree(
-            tokens=torch.tensor([token for _, token in self.children], device=device),
+            tokens=torch.tensor([token for _, token, _ in self.children], device=device),
             positions=torch.tensor(self.positions, device=device),
+            owners=torch.tensor(self.owners, device=device),
             bins=bins.to(device),
             mask=torch.where(visible, 0.0, -torch.inf)[:, None].to(device),
             homes=torch.tensor([homes[row] for row in rows], device=device),
@@ -89,7 +93,7 @@ class Padded:
     Each chosen sequence gets `slots` learned vectors of its own, numbered after those of the one before.
     """
 
-    def __init__(self, sequences: Sequence[Tokens], slots: int, device: torch.device) -> None:
+    def __init__(self, sequences: Sequence[TokenIds], slots: int, device: torch.device) -> None:
         length = max(map(len, sequences))
         self.slots = slots
         self.tokens = torch.tensor([tokens + (0,) * (length - len(tokens)) for tokens in sequences], device=device)
@@ -104,6 +108,7 @@ class Padded:
         tree = Tree(
             tokens=torch.where(tokens < 0, tokens - self.slots * order[:, None], tokens).flatten(),
             positions=rows % length,
+            owners=choice[rows // length],
             bins=rows.view(count, length),
             mask=self.mask.expand(count, 1, -1, -1),
             homes=rows,
@@ -112,14 +117,18 @@ class Padded:
         return Packing([tree], order)
 
 
-def pack(sequences: Sequence[Tokens], *, rows_per_tree: int, device: torch.device) -> Packing:
-    """Trees of about `rows_per_tree` rows each, which bounds the memory of one pass."""
+def pack(sequences: Sequence[TokenIds], *, rows_per_tree: int, device: torch.device, apart: bool = False) -> Packing:
+    """Trees of about `rows_per_tree` rows each, which bounds the memory of one pass.
+
+    Sequences that are kept `apart` share only their first token, so that each can be given tokens of its own.
+    """
     bin_size = max(map(len, sequences)) + BIN_SLACK
-    places = {sequence: place for place, sequence in enumerate(sorted(set(sequences)))}
+    entries = [(sequence, number if apart else 0) for number, sequence in enumerate(sequences)]
+    places = {entry: place for place, entry in enumerate(sorted(set(entries)))}
     builders = [_TreeBuilder(bin_size)]
-    for sequence in places:
+    for sequence, owner in places:
         if len(builders[-1].positions) >= rows_per_tree:
             builders.append(_TreeBuilder(bin_size))
-        builders[-1].add(sequence)
-    order = torch.tensor([places[sequence] for sequence in sequences], device=device)
+        builders[-1].add(sequence, owner, apart)
+    order = torch.tensor([places[entry] for entry in entries], device=device)
     return Packing([builder.build(device) for builder in builders], order)

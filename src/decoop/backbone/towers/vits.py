@@ -7,15 +7,13 @@ from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
 
 from decoop.backbone.towers.layers import Block, has_standard_blocks
-from decoop.backbone.towers.linear import FrozenLinear
+from decoop.backbone.towers.parts import Parts
+from decoop.backbone.towers.tuning import Tokens, Top
 
 
 class _PatchEmbedding:
-    """Patches do not overlap, so the convolution is a product. Its inputs are (row, column, colour)."""
-
-    def __init__(self, convolution: nn.Conv2d, dtype: torch.dtype) -> None:
-        self.patch_size = convolution.kernel_size
-        self.linear = FrozenLinear(convolution.weight.permute(0, 2, 3, 1).flatten(1), convolution.bias, dtype)
+    def __init__(self, convolution: nn.Conv2d, parts: Parts) -> None:
+        self.patch_size, self.linear = convolution.kernel_size, parts.linear(convolution.weight, convolution.bias)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """[batch, height, width, 3] -> [batch, patches, width of the tower]."""
@@ -24,37 +22,57 @@ class _PatchEmbedding:
         return self.linear(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2))
 
 
-class ClipViT:
-    """The last layer is run for the class token alone."""
+def _through(blocks: list[Block], x: Tensor, tokens: dict[int, Tokens], read: int | None) -> tuple[Tensor, Tensor]:
+    """The last states of the added tokens and of the others, of which only the first `read` are finished.
 
-    def __init__(self, visual: VisionTransformer, dtype: torch.dtype) -> None:
-        self.visual, self.tokens = visual, len(visual.positional_embedding)
-        self.embed = _PatchEmbedding(visual.conv1, dtype)
-        self.blocks = [Block.of_open_clip(block, dtype) for block in visual.transformer.resblocks]
+    Attention ignores order, so the added tokens stand in front.
+    """
+    added = 0
+    for block in blocks:
+        if own := tokens.get(block.number):
+            values = own.values.expand(len(x), -1, -1)
+            values = values + own.keep * x[:, :added] if own.keep and added else values
+            x, added = torch.cat([values, x[:, added:]], dim=1), values.shape[1]
+        kept = added + read if read and block is blocks[-1] else None
+        x = block.finish(x[:, :kept], block.attend(block.project(x), queries=kept))
+    return x[:, :added], x[:, added:]
+
+
+class ClipViT:
+    def __init__(self, visual: VisionTransformer, parts: Parts) -> None:
+        self.visual, self.hooks, self.tokens = visual, parts.hooks, len(visual.positional_embedding)
+        self.embed = _PatchEmbedding(visual.conv1, parts)
+        self.blocks = [Block.of_open_clip(*each, parts) for each in enumerate(visual.transformer.resblocks)]
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        visual, x = self.visual, self.embed(pixels)
+        visual, x, tokens = self.visual, self.embed(pixels), self.hooks.tokens(len(self.blocks))
         x = torch.cat([visual.class_embedding.expand(len(x), 1, -1), x], dim=1)
-        x = visual.ln_pre(x + visual.positional_embedding)
-        for block in self.blocks:
-            kept = 1 if block is self.blocks[-1] else None
-            x = block.finish(x[:, :kept], block.attend(block.project(x), queries=kept))
-        return visual.ln_post(x[:, 0]) @ visual.proj
+        if 0 in tokens:  # they are inputs as the patches are
+            tokens[0] = Tokens(visual.ln_pre(tokens[0].values))
+        added, x = _through(self.blocks, visual.ln_pre(x + visual.positional_embedding), tokens, read=1)
+        feature = visual.ln_post(x[:, 0]) @ visual.proj
+        if not self.hooks.readers:
+            return feature
+        added = visual.ln_post(added)
+        return self.hooks.readers[-1](Top(feature, added, added.mean(dim=1) @ visual.proj))
 
 
 class SigLipViT:
     """It has no class token. One learned query attends to the patches at the end."""
 
-    def __init__(self, trunk: Any, dtype: torch.dtype) -> None:
-        self.trunk, self.tokens = trunk, trunk.pos_embed.shape[1]
-        self.embed = _PatchEmbedding(trunk.patch_embed.proj, dtype)
-        self.blocks = [Block.of_timm(block, dtype) for block in trunk.blocks]
+    def __init__(self, trunk: Any, parts: Parts) -> None:
+        self.trunk, self.hooks, self.tokens = trunk, parts.hooks, trunk.pos_embed.shape[1]
+        self.embed = _PatchEmbedding(trunk.patch_embed.proj, parts)
+        self.blocks = [Block.of_timm(*each, parts) for each in enumerate(trunk.blocks)]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         x = self.embed(pixels) + self.trunk.pos_embed
-        for block in self.blocks:
-            x = block.finish(x, block.attend(block.project(x)))
-        return self._pool(self.trunk.norm(x))
+        added, x = _through(self.blocks, x, self.hooks.tokens(len(self.blocks)), read=None)
+        feature = self._pool(self.trunk.norm(x))
+        if not self.hooks.readers:
+            return feature
+        added = self.trunk.norm(added)
+        return self.hooks.readers[-1](Top(feature, added, self._pool(added)))
 
     def _pool(self, x: Tensor) -> Tensor:
         """With one query, no patch needs a key or a value: the query is projected back, and the mix forward."""
@@ -68,11 +86,11 @@ class SigLipViT:
         return x + pool.mlp(pool.norm(x))
 
 
-def fast_vit(visual: Any, dtype: torch.dtype) -> ClipViT | SigLipViT | None:
+def fast_vit(visual: Any, parts: Parts) -> ClipViT | SigLipViT | None:
     """None for a tower that neither computes the same function as."""
     if _is_clip_vit(visual):
-        return ClipViT(visual, dtype)
-    return SigLipViT(visual.trunk, dtype) if _is_siglip_vit(visual) else None
+        return ClipViT(visual, parts)
+    return SigLipViT(visual.trunk, parts) if _is_siglip_vit(visual) else None
 
 
 def _is_clip_vit(visual: Any) -> bool:

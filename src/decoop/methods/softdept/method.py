@@ -9,6 +9,8 @@ The work is a few small matrix products, so all of it runs on the CPU, whatever 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -23,8 +25,10 @@ from decoop.methods.softdept.episodes import fit_weights, rehearse
 from decoop.methods.softdept.evidence import Evidence, Summary
 from decoop.methods.softdept.unnamed import Unnamed
 from decoop.methods.zeroshot import ZeroShot
-from decoop.training.data import Shots, TrainingData
-from decoop.training.method import Method, MethodOptions, Prediction, Scorer
+from decoop.training.data import TrainingData
+from decoop.training.method import OMIT_DEFAULT, Method, MethodOptions, Pass, Prediction, Scorer, with_tunings
+from decoop.training.shots import Shots
+from decoop.training.vectors import first
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
@@ -36,12 +40,14 @@ class SoftDePt(Method):
     base: Summary
     weights: Tensor  # [terms]
     unnamed: Unnamed | None = None
+    tuned: Method | None = None  # whose towers give the features of images and names
 
     uses_template = True
     any_backbone = True
 
     class Options(MethodOptions):
         transductive: bool = False  # also learn from the unlabelled test batch
+        tuned: Annotated[str, OMIT_DEFAULT] = ""
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> Method:
@@ -60,8 +66,26 @@ class SoftDePt(Method):
         )
 
     @classmethod
+    def around(cls, tuned: Method, data: TrainingData, options: Options) -> Method:
+        """The weights are rehearsed on the frozen towers, since the tuned ones have seen every shot."""
+        plain, clip = cls.fit(data, options), with_tunings(tuned, data.clip)
+        assert isinstance(plain, SoftDePt)
+        features = data.shots.features if clip.images is data.clip.images else first(data.shots.encoded(clip))
+        features, labels = features.float().cpu(), data.shots.labels.cpu()
+        keep, texts = distinct(features, labels), tuned.name_features(clip, data.template, data.classes.base)
+        return replace(plain, base=Summary.of(features[keep], labels[keep], texts.detach().float().cpu()), tuned=tuned)
+
+    @classmethod
     def title(cls, options: Options) -> str:
-        return cls.__name__ + " (transductive)" * options.transductive
+        return f"{cls.__name__} (transductive)" if options.transductive else cls.__name__
+
+    def passes(self, clip: Backbone) -> list[Pass]:
+        return [Pass(with_tunings(self.tuned, clip) if self.tuned else clip)]
+
+    def name_features(self, clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
+        if self.tuned:
+            return self.tuned.name_features(with_tunings(self.tuned, clip), template, names)
+        return clip.encode_names(template, names)
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -69,7 +93,7 @@ class SoftDePt(Method):
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         base = self.base.cpu()
-        new_texts = _encode(clip, self.template, classes.new) if classes.new else base.texts[:0]
+        new_texts = self.name_features(clip, self.template, classes.new).cpu() if classes.new else base.texts[:0]
         evidence, logits = self._logits(base, new_texts, clip.logit_scale)
         # Base classes that are not on offer still help to describe the new ones.
         offered = slice(0 if classes.base else evidence.num_base, None)
@@ -80,7 +104,7 @@ class SoftDePt(Method):
             return logits(images)[:, offered].log_softmax(dim=1)
 
         def score(features: Tensor) -> Prediction:
-            images = features.float().cpu()
+            images = first(features).float().cpu()
             if self.transductive:
                 anchors = evidence.means[offered]
                 start = plain_in_parts(plain, images, len(anchors))

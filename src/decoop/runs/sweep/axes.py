@@ -34,16 +34,18 @@ def combinations(axes: Axes) -> list[Flat]:
 
 def as_used(varied: Flat, cfg: Config) -> Flat:
     """The keys that apply to a run, in their types. So a trainer that uses none of them runs just once."""
-    used = {key: cfg.values[key] for key in varied if key in cfg.keys}
-    if idle := [key for key in used if cfg.keys[key].affects is Affects.NOTHING]:
+    own_keys = {key: own for key in varied if (own := cfg.parents_keys.get(key, key)) in cfg.keys}
+    used = {key: cfg.values[own] for key, own in own_keys.items() if key not in cfg.unused()}
+    if idle := [key for key in used if cfg.keys[own_keys[key]].affects is Affects.NOTHING]:
         raise DecoopError(f"{idle[0]} is not among a run's settings, so a sweep cannot vary it.")
     return used
 
 
 def folder_tags(varied: Flat, cfg: Config) -> list[str]:
     """Such as N_CTX_4. A folder's name shows the keys of the test in any case."""
+    tested = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING}
     used = sorted(as_used(varied, cfg).items())
-    return [_tag(key, str(value)) for key, value in used if cfg.keys[key].affects is not Affects.TESTING]
+    return [_tag(key, str(value)) for key, value in used if key not in tested]
 
 
 def without_base_keys(keys: Flat) -> Flat:

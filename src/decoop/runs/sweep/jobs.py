@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoop.config.config import Config, wrapped_by
-from decoop.config.keys import WRAPPERS, checked, keys_of
+from decoop.config.keys import WRAPPERS, checked, keys_of, parents_keys
 from decoop.config.reading import Flat, read_yaml
+from decoop.config.registry import method_class, refuse_namesakes
 from decoop.configs import CONFIGS
 from decoop.datasets import dataset_keys
 from decoop.errors import DecoopError
 from decoop.reports.groups import row_label
 from decoop.runs.sweep.axes import Axes, as_used, combinations, folder_tags, without_base_keys
-from decoop.training.registry import method_class
 from decoop.util.console import NOTICE, log
-from decoop.util.outside import names_a_class
+from decoop.util.outside import names_a_class, needs_traceback
 
 if TYPE_CHECKING:
     from decoop.runs.run import Run
@@ -46,13 +46,15 @@ class Job:
         return row_label(f"{self.trainer} on {self.dataset}, {self.shots} shots, seed {self.seed}", self.varied)
 
     def config(self) -> Config:
-        for name in self.imports:
-            method_class(name)
+        known = [method_class(name) for name in self.imports]
         typed = {"TRAINER.OPT.TUNED": "CoOp"} | self.typed | self.varied | dataset_keys(self.dataset)
         typed |= {"TRAINER.NAME": self.trainer, "DATASET.NUM_SHOTS": self.shots, "SEED": self.seed}
         from_file = read_yaml(self._config_file()) if self.cfg else {}
-        keys = keys_of(wrapped_by(from_file | typed, method_class))
-        return Config({key: value for key, value in typed.items() if key in keys}, from_file)
+        chain = wrapped_by(from_file | typed, lambda name: method_class(name, known))
+        keys = keys_of(chain).keys() | {key for method in chain for key in parents_keys(method_class(method))}
+        # The trainers share the typed keys, as they share a file's.
+        others = {key: value for key, value in typed.items() if key not in keys}
+        return Config({key: value for key, value in typed.items() if key in keys}, from_file | others, chain)
 
     def runs(self) -> Iterator["Run"]:
         """Ready to start. Each of the later ones loads the first one's model, so take them in turn."""
@@ -107,15 +109,17 @@ def plan(
     **shared: Any,
 ) -> list[Job]:
     """Every job once, each with a valid config. Wrappers come last, so that they find the models that they wrap."""
-    names = sorted(dict.fromkeys(method_class(name).__name__ for name in trainers), key=WRAPPERS.__contains__)
-    shared["imports"] = tuple(filter(names_a_class, trainers))
     given = shared["typed"] | {key: values[0] for key, values in axes.items()}
+    tuned = [name for key in given if key.endswith(".TUNED") for name in axes.get(key, [given[key]])]
+    shared["imports"] = tuple(filter(names_a_class, [*trainers, *tuned]))
+    refuse_namesakes(map(method_class, [*shared["imports"], *trainers]))
+    names = sorted(dict.fromkeys(method_class(name).__name__ for name in trainers), key=WRAPPERS.__contains__)
     for key in given.keys() & {*AXES, "OUTPUT_DIR", "RESUME", "TEST.NO_TEST"}:
-        raise DecoopError(f"A sweep sets {key} itself." + f" Use {AXES.get(key)}." * (key in AXES))
+        raise DecoopError(f"A sweep sets {key} itself." + (f" Use {AXES[key]}." if key in AXES else ""))
     jobs, used = [], set[str]()
     for dataset, trainer, count, varied, seed in itertools.product(datasets, names, shots, combinations(axes), seeds):
         job = Job(trainer, dataset, count, seed, varied=varied, **shared)
-        used.update((cfg := job.config()).keys)
+        used.update((cfg := job.config()).keys, cfg.parents_keys)
         for keys in job.further_tests:
             cfg.changed(keys)
         jobs += _with_targets(dataclasses.replace(job, varied=as_used(varied, cfg)), cfg)
@@ -131,7 +135,7 @@ def _with_targets(job: Job, cfg: Config) -> list[Job]:
     targets = tuple(target for target in dict.fromkeys(job.targets) if target != job.dataset)
     for target in targets:
         dataset_keys(target)
-    if cfg.method.uses_shots:
+    if cfg.uses_shots:
         return [dataclasses.replace(job, targets=targets)]
     return [dataclasses.replace(job, targets=()), *map(job.on, targets)]
 
@@ -151,10 +155,10 @@ def run_job(job: Job, only_look: bool = False) -> Outcome:
                 return Outcome(outcome.folders, "it is not finished")
             elif metrics := run.execute():
                 log.log(NOTICE, f"{run.folder}: accuracy {metrics['accuracy']:.2f}")
-    except (DecoopError, OSError) as error:
-        outcome.failure = str(error)
-    except Exception:  # such as a GPU out of memory: the other jobs still run
-        outcome.failure = traceback.format_exc(limit=-3).strip()
+    except Exception as error:  # such as a GPU out of memory: the other jobs still run
+        outcome.failure = traceback.format_exc().strip() if needs_traceback(error) else str(error)
+        if needs_traceback(error):
+            log.log(NOTICE, outcome.failure)
     return outcome
 
 
@@ -165,7 +169,7 @@ def encode_for(jobs: Sequence[Job]) -> Outcome:
     for job in (*jobs, *zero_shot):
         try:
             experiment = job._run(job.config()).experiment
-            tested = (job.dataset, experiment.cfg.TEST.SPLIT, experiment.cfg.adapts)
+            tested = (job.dataset, experiment.cfg.TEST.SPLIT, experiment.may_tune_images)
             if (work := (experiment.clip, tested, tuple(experiment.shots))) not in done:
                 experiment.encode_shots()
                 done.add(work)

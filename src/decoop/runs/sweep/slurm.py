@@ -78,7 +78,7 @@ def _fetch_backbones(jobs: Sequence[Job]) -> None:
     configs = {(job.dataset, (cfg := job.config()).given.get("MODEL.BACKBONE.NAME")): cfg for job in jobs}
     for cfg in configs.values():
         try:
-            load_backbone(Experiment(cfg, Host()).backbone_name, torch.device("cpu")).tokenizer  # noqa: B018
+            load_backbone(Experiment(cfg, Host().dataset).backbone_name, torch.device("cpu")).tokenizer  # noqa: B018
         except (DecoopError, OSError) as error:  # the nodes may have what this machine lacks
             log.warning(f"The backbone was not fetched ahead of the jobs: {error}")
 

@@ -1,0 +1,49 @@
+"""Fitting the methods that a config names, the inner one first."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from decoop.backbone.embedding.encoding import JointEncoder
+from decoop.config.config import Config
+from decoop.errors import DecoopError
+from decoop.inputs.classes import Classes
+from decoop.training.data import History, TrainingData
+from decoop.training.method import Method, scorer_of
+from decoop.training.scoring import score_all
+from decoop.training.vectors import is_plain
+from decoop.util.outside import never_exiting
+
+
+def fit_method(cfg: Config, data: TrainingData) -> Method:
+    data, device = replace(data, history=History(parameters=data.history.parameters)), data.clip.device
+    keeps_best = cfg.values.get("TEST.FINAL_MODEL") == "best_val"
+    if keeps_best:
+        if data.validation is None:
+            raise DecoopError("TEST.FINAL_MODEL best_val needs validation images apart from those that are tested.")
+        data = replace(data, accuracy_of=partial(_validation_accuracy, data))
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), never_exiting():
+        torch.manual_seed(data.seed)  # for a method that draws from torch's own generator, as `nn.Linear` does
+        try:
+            method = cfg.method.fit(data, cfg.options())
+            for outer in cfg.learners[1:]:
+                method = outer.around(method, data, cfg.options(outer))
+        finally:
+            data.clip.pretrained.refuse_edits()
+    if not isinstance(method, Method):
+        raise DecoopError(f"{cfg.method.__name__}.fit must return the fitted method, not {type(method).__name__}.")
+    if keeps_best and not data.history.has_validated:
+        raise DecoopError(f"For TEST.FINAL_MODEL best_val, {cfg.method.__name__} must give `minimise` its `model`.")
+    return method
+
+
+def _validation_accuracy(data: TrainingData, method: Method) -> float:
+    """In percent, among the base classes."""
+    clip, shots, passes = data.clip, data.validation, method.passes(data.clip)
+    assert shots is not None
+    encoder = JointEncoder([own.encoder(shots.reading) for own in passes])
+    features = shots.features if is_plain(passes, clip) else encoder(shots.images or (), cached=False)
+    score = scorer_of(method, clip, Classes(data.classes.base))
+    best = score_all(score, features, clip.device, method.needs_whole_batch).log_probs.argmax(dim=1)
+    return 100 * float((best == shots.labels.cpu()).float().mean())
