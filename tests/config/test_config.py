@@ -60,7 +60,7 @@ def test_a_dassl_recipe_is_really_applied(train, dassl_recipe, views, tmp_path):
     assert [settings[key] for key in unsaid] == [0.9, 5e-4, True]
     assert views == [("1 0", False), ("1 1", False), ("1 2", False)]
     assert "OPTIM.MOMENTUM 0.9 (default: 0.0)" in out
-    assert "This CPU runs float32" in out
+    assert "This CPU has no fast fp16" in out
     contexts = [safetensors.torch.load_file("run/model.safetensors")["model.method.context"]]
     assert contexts[0].shape == (1, 4, 32)
     for number, change in enumerate(
