@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from decoop.evaluation.metrics import METRICS
-from decoop.evaluation.records import Run
+from decoop.evaluation.records import RunRecord
 from decoop.reports.drawing import picture
 from decoop.reports.estimates import Stat
 from decoop.reports.figures import FIGURES
@@ -184,7 +184,7 @@ def draw_figures(backbone: str, dataset: str) -> None:
         if (line["backbone"], line["dataset"]) == (backbone, dataset) and line["method"] in IMAGE_METHODS:
             record = line | {"trainer": line["method"], "data": "", "protocol": "OPT", "settings": settings}
             metrics = {metric: float(line[metric]) for metric in METRICS}
-            runs.append(Run(PROJECT, record | {"seed": int(line["seed"]), "metrics": metrics}))
+            runs.append(RunRecord(PROJECT, record | {"seed": int(line["seed"]), "metrics": metrics}))
     for name in ("changes", "new-accuracy"):
         with picture(PROJECT / f"docs/figures/{name}.png") as figure:
             FIGURES[name](figure, Subject(runs))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.evaluation.records import Run, find_runs
+from decoop.evaluation.records import RunRecord, find_runs
 from decoop.inputs.names import listing
 from decoop.reports.formats import FORMATS, render
 from decoop.reports.grid import SPREADS
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
         log.warning(printable(line))
 
 
-def runs_in(folders: Sequence[Path]) -> list[Run]:
+def runs_in(folders: Sequence[Path]) -> list[RunRecord]:
     runs = list(find_runs(folders))
     if not any(run.finished for run in runs):
         names = dict.fromkeys(f"{run.record['method']} on {run.record['dataset']}" for run in runs)

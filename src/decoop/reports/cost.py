@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from decoop.evaluation.records import Record, Run
+from decoop.evaluation.records import Record, RunRecord
 from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.groups import Group
 from decoop.reports.notes import ignored_keys
@@ -11,7 +11,7 @@ from decoop.reports.notes import ignored_keys
 METRICS = ("parameters", "train_seconds", "images_per_second", "memory_gb")
 
 
-def select(runs: Sequence[Run]) -> Iterator[Run]:
+def select(runs: Sequence[RunRecord]) -> Iterator[RunRecord]:
     """With their costs as metrics, and their device as a condition, so that each device gets a table."""
     runs = [run for run in runs if run.finished]
     # A model's further tests, such as that on base classes alone, get no tables of their own.
@@ -22,7 +22,8 @@ def select(runs: Sequence[Run]) -> Iterator[Run]:
         if not trained or Conditions.of(record) in trained:
             device = re.sub(r"^cuda:\d+", "cuda", record.get("device") or "unknown")  # cards of one model are alike
             settings = record["settings"] | {CONDITION_KEYS["device"]: device}
-            yield Run(run.folder, record | {"settings": settings, "metrics": record["metrics"] | _measured(record)})
+            metrics = record["metrics"] | _measured(record)
+            yield RunRecord(run.folder, record | {"settings": settings, "metrics": metrics})
 
 
 def notes(groups: Sequence[Group]) -> Iterator[str]:

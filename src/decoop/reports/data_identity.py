@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from decoop.evaluation.records import Record, Run
+from decoop.evaluation.records import Record, RunRecord
 from decoop.util.files import digest
 
 
@@ -16,7 +16,7 @@ class DataIdentity(NamedTuple):
     pool: str  # of the training images that the shots were drawn from
 
 
-def identify(runs: Sequence[Run]) -> list[DataIdentity]:
+def identify(runs: Sequence[RunRecord]) -> list[DataIdentity]:
     """An older record lacks the last two digests. It takes those of the runs that it agrees with, if they agree."""
     records = [run.record for run in runs]
     splits = [(record["dataset"], record["data"]) for record in records]

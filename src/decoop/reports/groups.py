@@ -8,7 +8,7 @@ from typing import Any
 
 from decoop.datasets import DATASETS
 from decoop.errors import DecoopError
-from decoop.evaluation.records import Record, Run
+from decoop.evaluation.records import Record, RunRecord
 from decoop.methods import BUILT_IN
 from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.data_identity import DataIdentity, identify
@@ -25,7 +25,7 @@ class Group:
     name: str  # the method's
     variant: Record  # the settings that tell this row from the method's others
     dataset: str
-    runs: dict[int, Run] = field(default_factory=dict)  # the finished ones, by seed
+    runs: dict[int, RunRecord] = field(default_factory=dict)  # the finished ones, by seed
     missing: list[int] = field(default_factory=list)
     new_names: Mapping[str, str] = field(default_factory=dict)  # the user's, by the old name in lower case
 
@@ -60,7 +60,7 @@ class Group:
         return stat.mean if (stat := self.stat(metric)) else math.nan
 
 
-def group_runs(runs: Iterable[Run], seeds: Sequence[int] | None = None, across: str = "") -> list[list[Group]]:
+def group_runs(runs: Iterable[RunRecord], seeds: Sequence[int] | None = None, across: str = "") -> list[list[Group]]:
     """The groups of each table, in the order of its rows. A table has every value of the condition `across`.
 
     Without `seeds`, a group is expected to have every seed that the runs under its conditions show a sign of.
@@ -72,7 +72,7 @@ def group_runs(runs: Iterable[Run], seeds: Sequence[int] | None = None, across: 
     return [_groups_of(tables[conditions], seeds) for conditions in sorted(tables, key=natural_order)]
 
 
-def differing_keys(runs: Sequence[Run]) -> set[str]:
+def differing_keys(runs: Sequence[RunRecord]) -> set[str]:
     """The settings, other than conditions, in which some of the runs differ."""
     settings = [run.record["settings"] for run in runs]
     keys = {key for own in settings for key in own | settings[0] if own.get(key) != settings[0].get(key)}
@@ -95,7 +95,7 @@ def natural_order(value: Any) -> tuple[Any, ...]:
     return (0, value) if isinstance(value, int | float) else (1, str(value))
 
 
-def _groups_of(runs: Sequence[Run], seeds: Sequence[int] | None) -> list[Group]:
+def _groups_of(runs: Sequence[RunRecord], seeds: Sequence[int] | None) -> list[Group]:
     identities = identify(runs)
     datasets = _dataset_labels(runs, identities)
     variants = _variants(runs, datasets, identities)
@@ -111,7 +111,7 @@ def _groups_of(runs: Sequence[Run], seeds: Sequence[int] | None) -> list[Group]:
     return list(groups.values())
 
 
-def _add(group: Group, run: Run) -> None:
+def _add(group: Group, run: RunRecord) -> None:
     if not run.finished:
         return
     first = group.runs.setdefault(run.record["seed"], run)  # a copy, or the same model scored again, counts once
@@ -122,7 +122,7 @@ def _add(group: Group, run: Run) -> None:
         )
 
 
-def _order(run: Run, variant: Record, dataset: str) -> tuple[Any, ...]:
+def _order(run: RunRecord, variant: Record, dataset: str) -> tuple[Any, ...]:
     """The paper's order of rows and columns, then any others. A row goes by its trainer, whatever its title."""
     record = run.record
     row = _place(record.get("trainer", ""), BUILT_IN), record["method"], natural_order(list(variant.values()))
@@ -133,7 +133,7 @@ def _place(name: str, known: Collection[str]) -> int:
     return list(known).index(name) if name in known else len(known)
 
 
-def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence[DataIdentity]) -> list[Record]:
+def _variants(runs: Sequence[RunRecord], datasets: Sequence[str], identities: Sequence[DataIdentity]) -> list[Record]:
     """A method that was run in several ways gets a row for each, named by the settings that differ."""
     methods = defaultdict(list)
     defaults: dict[str, Record] = defaultdict(dict)
@@ -147,7 +147,7 @@ def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence
             defaults[method] |= {key: config[key] for key in config.keys() - run.record["settings"].keys()}
     keys = {method: _row_keys(own) for method, own in methods.items()}
 
-    def variant(run: Run, dataset: str, identity: DataIdentity) -> Record:
+    def variant(run: RunRecord, dataset: str, identity: DataIdentity) -> Record:
         method, settings = run.record["method"], run.record["settings"]
         pool = {POOL: identity.pool[:6] or "unknown"} if len(pools[method, dataset]) > 1 else {}
         return {key: settings.get(key, defaults[method].get(key)) for key in keys[method]} | pool
@@ -155,7 +155,7 @@ def _variants(runs: Sequence[Run], datasets: Sequence[str], identities: Sequence
     return list(map(variant, runs, datasets, identities))
 
 
-def _row_keys(runs: Sequence[Run]) -> list[str]:
+def _row_keys(runs: Sequence[RunRecord]) -> list[str]:
     """The settings that tell one method's rows apart.
 
     Many recipes set a config key for each dataset or number of shots, and their runs still make one row. What the
@@ -173,7 +173,7 @@ def _row_keys(runs: Sequence[Run]) -> list[str]:
     return sorted(in_one_cell | (differing_within(Conditions.of) - configured))
 
 
-def _dataset_labels(runs: Sequence[Run], identities: Sequence[DataIdentity]) -> list[str]:
+def _dataset_labels(runs: Sequence[RunRecord], identities: Sequence[DataIdentity]) -> list[str]:
     """Datasets of one name but other classes or test images get a column each."""
     names = [run.record["dataset"] for run in runs]
     contents: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))

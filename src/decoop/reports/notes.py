@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from decoop.evaluation.records import Record, Run
+from decoop.evaluation.records import Record, RunRecord
 from decoop.inputs.names import listing
 from decoop.reports.data_identity import same_shots
 from decoop.reports.groups import Group, differing_keys
@@ -91,7 +91,7 @@ def _other_shots(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def _changing_settings(groups: Sequence[Group]) -> Iterator[str]:
-    rows: dict[str, list[Run]] = defaultdict(list)
+    rows: dict[str, list[RunRecord]] = defaultdict(list)
     for group in groups:
         rows[group.method].extend(group.runs.values())
     for row, runs in rows.items():

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from decoop.errors import DecoopError
-from decoop.evaluation.records import Run
+from decoop.evaluation.records import RunRecord
 from decoop.reports.groups import Group, group_runs
 from decoop.reports.labels import printed_name, shared_conditions
 from decoop.reports.rows import EVERY_ROW, RowChoice
@@ -30,7 +30,7 @@ class NothingToDraw(DecoopError):
 class Subject(NamedTuple):
     """What a user wants drawn."""
 
-    runs: Sequence[Run]  # finished ones
+    runs: Sequence[RunRecord]  # finished ones
     rows: RowChoice = EVERY_ROW
     metrics: Sequence[str] = ()  # of the curves; none means each figure's own
 

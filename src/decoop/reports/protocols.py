@@ -8,7 +8,7 @@ from typing import Any
 
 from decoop.datasets.imagenet_variants import IMAGENET_VARIANTS
 from decoop.evaluation.metrics import harmonic_mean
-from decoop.evaluation.records import Record, Run
+from decoop.evaluation.records import Record, RunRecord
 from decoop.reports.conditions import CONDITION_KEYS, Conditions
 from decoop.reports.data_identity import identify
 
@@ -16,25 +16,25 @@ BASE_TO_NEW = "base-to-new"
 TRANSFER = "cross-dataset"
 
 
-def base_to_new(runs: Sequence[Run]) -> Iterator[Run]:
+def base_to_new(runs: Sequence[RunRecord]) -> Iterator[RunRecord]:
     """A model's tests on base classes alone and on new classes alone, as one run. With one test it is unfinished."""
     runs = [run for run in runs if run.record["protocol"] in ("base", "new")]
-    models: dict[Any, list[Run]] = defaultdict(list)
+    models: dict[Any, list[RunRecord]] = defaultdict(list)
     for run, identity in zip(runs, identify(runs), strict=True):
         record = run.record
         models[_model(record, "DATASET.SUBSAMPLE_CLASSES"), record["dataset"], identity, record["seed"]].append(run)
     for tests in models.values():
         record = {key: value for key, value in tests[0].record.items() if key != "metrics"}
         joined = {"protocol": BASE_TO_NEW, "settings": record["settings"] | {"DATASET.SUBSAMPLE_CLASSES": "all"}}
-        yield Run(tests[0].folder, record | joined)
+        yield RunRecord(tests[0].folder, record | joined)
         sides = ([run for run in tests if run.finished and run.record["protocol"] == side] for side in ("base", "new"))
         for pair in itertools.product(*sides):
             base, new = (run.record["metrics"]["accuracy"] for run in pair)
             metrics = {"base": base, "new": new, "h": harmonic_mean(base, new)}
-            yield Run(pair[1].folder, pair[1].record | joined | {"metrics": metrics})
+            yield RunRecord(pair[1].folder, pair[1].record | joined | {"metrics": metrics})
 
 
-def transfer(runs: Sequence[Run], *, same_classes: bool) -> Iterator[Run]:
+def transfer(runs: Sequence[RunRecord], *, same_classes: bool) -> Iterator[RunRecord]:
     """Models tested on other datasets, beside their test at home and zero-shot runs on all of those datasets.
 
     With `same_classes` the targets are those that have no new class, which is domain generalisation.
@@ -57,7 +57,7 @@ def transfer(runs: Sequence[Run], *, same_classes: bool) -> Iterator[Run]:
             is_source = record["dataset"] == conditions.trained_on and _model(record) in models
             if is_source or (run.is_zero_shot and record["dataset"] in datasets and _same_test(record, conditions)):
                 own = {key: value for key, value in record["settings"].items() if key not in CONDITION_KEYS.values()}
-                yield Run(run.folder, record | {"protocol": TRANSFER, "settings": own | shared})
+                yield RunRecord(run.folder, record | {"protocol": TRANSFER, "settings": own | shared})
 
 
 def _model(record: Record, *ignored: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from decoop.errors import DecoopError
 from decoop.evaluation import theorem
 from decoop.evaluation.metrics import METRICS
-from decoop.evaluation.records import Run
+from decoop.evaluation.records import RunRecord
 from decoop.inputs.names import listing
 from decoop.reports import cost, protocols
 from decoop.reports.cells import Cells, differences, means, of_classes, published
@@ -29,17 +29,17 @@ class Layout(NamedTuple):
     title: str
     metrics: Sequence[str]
     datasets_across: bool  # a row for each method, with an average; or a row for each method and dataset
-    select: Callable[[Sequence[Run]], Iterable[Run]] = iter
+    select: Callable[[Sequence[RunRecord]], Iterable[RunRecord]] = iter
     needs: str = "a finished run"
     ranked: bool = True  # whether its rows are rivals, of which one is best
     shots_across: bool = False  # whether each number of shots gets a column, where it usually gets a table
     notes: Callable[[Sequence[Group]], Iterable[str]] = notes_on
 
 
-def _with_theorem(runs: Sequence[Run]) -> Iterator[Run]:
+def _with_theorem(runs: Sequence[RunRecord]) -> Iterator[RunRecord]:
     for run in runs:
         if terms := run.record.get("theorem"):
-            yield Run(run.folder, run.record | {"metrics": run.record["metrics"] | terms})
+            yield RunRecord(run.folder, run.record | {"metrics": run.record["metrics"] | terms})
 
 
 LAYOUTS = {
@@ -102,7 +102,7 @@ class Table:
 
 
 def build_tables(
-    runs: Sequence[Run],
+    runs: Sequence[RunRecord],
     names: Sequence[str],
     *,
     seeds: Sequence[int] | None = None,
@@ -117,7 +117,7 @@ def build_tables(
     return [table for table in tables if table.cells or not any(group.runs for group in table.groups)]
 
 
-def _groups_for(layout: Layout, runs: Sequence[Run], seeds: Sequence[int] | None) -> list[list[Group]]:
+def _groups_for(layout: Layout, runs: Sequence[RunRecord], seeds: Sequence[int] | None) -> list[list[Group]]:
     if not layout.shots_across:
         return group_runs(layout.select(runs), seeds)
     tables = group_runs(layout.select(runs), seeds, across="shots")
