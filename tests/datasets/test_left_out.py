@@ -121,7 +121,7 @@ def test_good_images_are_decoded_for_this_only_once(birds, monkeypatch):
     (birds / "test/red_fox/empty.jpg").touch()
     read(birds)
     decoded, read_image = [], screening.read_image
-    monkeypatch.setattr(screening, "read_image", lambda path, **how: decoded.append(path) or read_image(path, **how))
+    monkeypatch.setattr(screening, "read_image", lambda path, how: decoded.append(path) or read_image(path, how))
     assert names(read(birds).left_out) == names(decoded) == {"empty.jpg"}
 
 

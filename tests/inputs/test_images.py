@@ -13,6 +13,7 @@ from PIL import Image
 from decoop.errors import DecoopError
 from decoop.inputs.folders import find_images
 from decoop.inputs.images import read_image
+from decoop.inputs.reading import BENCHMARK
 from support import picture, write_picture
 
 CLEAN = picture(0, 0).quantize(32).convert("RGB")
@@ -20,7 +21,7 @@ GREY = CLEAN.convert("L")
 
 
 def pixels(source):
-    return np.asarray(read_image(source, as_displayed=True))
+    return np.asarray(read_image(source))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_phone_photos_are_turned_upright_but_benchmarks_are_not(tmp_path):
     exif[0x0112] = 6
     CLEAN.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "phone.png", exif=exif)
     np.testing.assert_array_equal(pixels(tmp_path / "phone.png"), CLEAN)
-    assert read_image(tmp_path / "phone.png", as_displayed=False).size == CLEAN.size[::-1]
+    assert read_image(tmp_path / "phone.png", BENCHMARK).size == CLEAN.size[::-1]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -152,7 +153,7 @@ def test_deep_images_keep_their_darkness_opacity_and_orientation(tmp_path):
         (np.asarray(GREY) / 1e5, {}, "black and white are not known"),
         (np.asarray(GREY) * 1e5, {}, "black and white are not known"),
         (np.asarray(GREY).astype(np.int16) * 8 - 1024, {}, "black and white are not known"),
-        (np.ones((9, 9, 13), np.uint16), {"photometric": "minisblack", "planarconfig": "contig"}, "13 deep band"),
+        (np.ones((9, 9, 13), np.uint16), {"photometric": "minisblack", "planarconfig": "contig"}, "13 band"),
         (np.asarray(CLEAN), {"subfiletype": 1}, "starts with a preview"),
     ],
 )
@@ -164,7 +165,7 @@ def test_a_tiff_that_could_be_shown_in_several_ways(samples, options, message):
 
 def test_benchmarks_keep_pillows_bare_conversion(tmp_path):
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(DEPTHS["12 bits"](np.asarray(CLEAN))))
-    np.testing.assert_array_equal(read_image("a.png", as_displayed=False), Image.open("a.png").convert("RGB"))
+    np.testing.assert_array_equal(read_image("a.png", BENCHMARK), Image.open("a.png").convert("RGB"))
 
 
 def test_heic_is_read_upright_under_any_name(tmp_path):
@@ -178,7 +179,7 @@ def test_heic_is_read_upright_under_any_name(tmp_path):
 def test_a_pillow_without_avif_reads_the_other_formats(tmp_path):
     program = (
         "import sys, PIL.features; PIL.features.modules.pop('avif', 0); sys.modules['PIL.AvifImagePlugin'] = None\n"
-        "from decoop.inputs.images import read_image; print(read_image('a.jp2', as_displayed=True).size)"
+        "from decoop.inputs.images import read_image; print(read_image('a.jp2').size)"
     )
     CLEAN.save("a.jp2")
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(40, 30)\n"

@@ -4,9 +4,9 @@ import contextlib
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import cast
 
 import numpy as np
 import pillow_heif
@@ -14,7 +14,10 @@ import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError, features
 
 from decoop.errors import DecoopError
-from decoop.inputs.deep_images import MODES, TIFF_SIGNATURES, from_samples, read_deep_colour, read_deep_tiff
+from decoop.inputs.deep_images import GUESSED_WHITE, MODES, from_samples, read_deep
+from decoop.inputs.profiles import in_srgb
+from decoop.inputs.reading import OWN, Reading
+from decoop.inputs.tiffs import TIFF_SIGNATURES, read_tiff
 
 # A path, a file's content, a PIL image, or pixels [height, width] or [height, width, channels].
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -44,31 +47,36 @@ def looks_like_image(path: Path) -> bool:
         return not isinstance(error, UnidentifiedImageError)
 
 
-def read_image(source: ImageSource, *, as_displayed: bool) -> Image.Image:
-    """An RGB image, or a `DecoopError` with the reason.
+def read_image(source: ImageSource, reading: Reading = OWN, as_displayed: bool | None = None) -> Image.Image:
+    """An RGB image, or a `DecoopError` with the reason."""
+    return in_srgb(*read_with_profile(source, reading if as_displayed is None else Reading(as_displayed)))
 
-    `as_displayed` gives what a viewer shows: upright, on white, at 8 bits. Benchmarks turn it off, since
-    published numbers come from a bare conversion.
-    """
-    with _explained():
-        if isinstance(source, Image.Image | np.ndarray):
-            image = source if isinstance(source, Image.Image) else _from_array(source)
-            _check_size(*image.size)
-        else:
-            with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-                image = _decode(file, as_displayed)
-        if as_displayed:
-            image = ImageOps.exif_transpose(image)
-            image = _on_white(from_samples(np.asarray(image)) if image.mode[0] in "IF" else image)
-        return image if image.mode == "RGB" else image.convert("RGB")
+
+def read_with_profile(source: ImageSource, reading: Reading) -> tuple[Image.Image, bytes | None]:
+    """An RGB image, and the profile that `in_srgb` has yet to apply. That costs far less once the image is small."""
+    with _opened(source, reading) as image:
+        image.load()
+        profile = image.info.get("icc_profile") if reading.true_colours else None
+        if reading.as_displayed:
+            image = _on_white(ImageOps.exif_transpose(image))
+        return (in_srgb(image, profile), None) if image.mode in ("L", "CMYK") else (in_srgb(image, None), profile)
+
+
+def guessed_white(source: ImageSource) -> float | None:
+    """Of a deep image that states no range. Of most other images only the header is read."""
+    with _opened(source, OWN) as image:
+        return image.info.get(GUESSED_WHITE)
 
 
 def content_key(source: ImageSource) -> bytes:
     """Changes when the picture does, and not when it is moved or renamed."""
     with _explained():
         if isinstance(source, Image.Image | np.ndarray):
-            image = read_image(source, as_displayed=True)
-            return xxhash.xxh3_128_digest(repr(image.size).encode() + image.tobytes())
+            image, samples = read_image(source, Reading()), np.asarray(source)
+            # Other readings also go by the scale of deep samples, and by the profile.
+            deep = samples.tobytes() if samples.itemsize > 1 else b""
+            profile = getattr(source, "info", {}).get("icc_profile") or b""
+            return xxhash.xxh3_128_digest(repr(image.size).encode() + image.tobytes() + deep + profile)
         if isinstance(source, bytes):
             return xxhash.xxh3_128_digest(source)
         with Path(source).open("rb", buffering=0) as file:
@@ -79,23 +87,32 @@ def describe(source: ImageSource, index: int) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 
-def _decode(file: BinaryIO, at_full_depth: bool) -> Image.Image:
-    if at_full_depth and (deep := read_deep_tiff(file, _check_size)):
-        return deep
-    image = Image.open(file, formats=FORMATS)
-    _check_size(*image.size)
-    if at_full_depth and (deep := read_deep_colour(image, file)):
-        return deep
-    image.load()
-    return image
+@contextlib.contextmanager
+def _opened(source: ImageSource, reading: Reading) -> Iterator[Image.Image]:
+    """At 8 bits, if it is read as displayed. Pillow decodes an ordinary file only when its pixels are asked for."""
+    with _explained():
+        if isinstance(source, Image.Image | np.ndarray):
+            image = source if isinstance(source, Image.Image) else _from_array(source, reading)
+            _check_size(*image.size)
+            if reading.as_displayed and image.mode[0] in "IF":
+                image = from_samples(np.asarray(ImageOps.exif_transpose(image)), reading)
+            yield image
+            return
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            if reading.as_displayed and (tiff := read_tiff(file, reading, _check_size)):
+                yield tiff
+                return
+            image = Image.open(file, formats=FORMATS)
+            _check_size(*image.size)
+            yield (read_deep(image, file, reading) if reading.as_displayed else None) or image
 
 
-def _from_array(pixels: np.ndarray) -> Image.Image:
+def _from_array(pixels: np.ndarray, reading: Reading) -> Image.Image:
     if pixels.ndim == 3 and len(pixels) in MODES and pixels.shape[2] not in MODES:  # channels first, as in torch
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in MODES:
         raise DecoopError(f"pixels have the shape [height, width] or [height, width, 3], not {list(pixels.shape)}")
-    return from_samples(pixels)
+    return from_samples(pixels, reading)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,19 @@
-"""How an image file becomes a tower's pixels. A model keeps the reading that it was fitted with."""
+"""How an image file becomes pixels."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Reading:
-    as_displayed: bool = True  # see `read_image`
+    """A model keeps the reading that it was fitted with. The defaults are that of a model file that states none."""
+
+    # Upright, on white and at 8 bits. Benchmarks turn it off, since published numbers come from a bare conversion.
+    as_displayed: bool = True
+    # Go by what a file says of its colours: its profile, its channels and the range of its samples.
+    true_colours: bool = False
+    whole: bool = False  # where the backbone's own preprocessing would keep only the centre
+    white: float | None = None  # of deep images that state no range. Without it, each is judged by its own values
+
+
+BENCHMARK = Reading(as_displayed=False)
+OWN = Reading(true_colours=True, whole=True)  # for a user's images

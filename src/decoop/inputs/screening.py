@@ -11,6 +11,7 @@ from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.images import DECODER, ImageSource, describe, read_image
 from decoop.inputs.names import LISTED, listing
+from decoop.inputs.reading import BENCHMARK, OWN
 from decoop.util.console import progress
 from decoop.util.files import cache_root, digest, write_atomically
 
@@ -50,7 +51,7 @@ def unreadable(images: Sequence[str], *, as_displayed: bool) -> Reasons:
 
     def reason(image: str) -> str | None:
         try:
-            read_image(image, as_displayed=as_displayed)
+            read_image(image, OWN if as_displayed else BENCHMARK)
         except DecoopError as error:
             return str(error)
         return None
