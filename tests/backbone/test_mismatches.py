@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import normalize
 
 from decoop.api import OpenWorldClassifier
+from decoop.backbone.embedding import mismatches
 from decoop.datasets.embeddings import Embeddings
 from decoop.errors import DecoopError
 from support import DATA
@@ -29,6 +30,16 @@ def test_embeddings_in_another_backbones_space(shots):
     assert classifier.fit(features, labels).score(features, labels) > 0.9
     with pytest.raises(DecoopError, match="not those of ViT-B/32"):
         classifier.predict(other[:1])
+
+
+def test_one_unusual_embedding_passes_where_many_like_it_do_not(shots, real_clip):
+    probes = torch.stack([mismatches._any_caption(real_clip), mismatches._blank_image(real_clip)])
+    real = torch.from_numpy(shots[0][:1]).float()
+    unusual = normalize(real - (real @ probes.T - 0.08) @ torch.linalg.pinv(probes).T)
+    assert 0.08 < (unusual @ probes.T).max() < mismatches.LEAST_RELATED
+    mismatches.check_embeddings(real_clip, unusual)
+    with pytest.raises(DecoopError, match="not those of ViT-B/32"):
+        mismatches.check_embeddings(real_clip, unusual.expand(100, -1))
 
 
 def test_names_that_belong_to_other_classes(shots, real_clip):

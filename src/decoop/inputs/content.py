@@ -15,7 +15,7 @@ import xxhash
 from decoop.errors import DecoopError
 from decoop.inputs.images import ImageSource, content_key
 from decoop.util.console import progress
-from decoop.util.files import cache_root, write_atomically
+from decoop.util.files import cache_root, write_to_cache
 
 DIGEST_BYTES = 16
 # A file system's clock can be this coarse, so a newer file could change again and keep its stamp.
@@ -68,7 +68,7 @@ def _save(path: Path, keys_by_stamp: dict[bytes, bytes]) -> None:
     """A checksum, then each stamp followed by its key."""
     pairs = b"".join(stamp + key for stamp, key in keys_by_stamp.items())
     with contextlib.suppress(OSError):  # the files are then read again
-        write_atomically(path, xxhash.xxh3_128_digest(pairs) + pairs)
+        write_to_cache(path, xxhash.xxh3_128_digest(pairs) + pairs)
 
 
 def _load(path: Path) -> dict[bytes, bytes]:

@@ -9,7 +9,7 @@ from decoop.errors import DecoopError
 from decoop.inputs.content import content_keys
 from decoop.inputs.folders import entries, find_images, is_image, report_others
 from decoop.inputs.images import ImageSource, describe
-from decoop.inputs.names import DOUBTFUL_FOLDER, check_class_count, listing, name_key, refuse_near_twins
+from decoop.inputs.names import DOUBTFUL_FOLDER, listing, name_key, respellings
 from decoop.inputs.sorted_folder import folder_label
 from decoop.inputs.tables import read_label_table
 from decoop.util.console import log
@@ -34,20 +34,16 @@ class Labelled:
 
 def read_labelled(path: Path, known: Collection[str] = ()) -> Labelled:
     """A label that reads like one of the `known` names takes that name's spelling."""
-    spellings = {name_key(name): name for name in known}
     if path.is_dir():
-        found = read_folder(path, spellings.keys())
+        found = read_folder(path, set(map(name_key, known)))
     elif path.exists():
         found = Labelled(*read_label_table(path))
     else:
         raise DecoopError(f"There is no folder or file {path}.")
     if not found.paths:
         raise DecoopError(f"No labelled images in {path}. It needs a folder of images for each class.")
-    respelled = {label: spellings.get(name_key(label), label) for label in found.labels}
-    check_class_count(len(respelled))
-    refuse_near_twins(respelled.values())
-    labels = [respelled[label] for label in found.labels]
-    return Labelled(found.paths, labels, found.empty)
+    respelled = respellings(found.labels, known)
+    return Labelled(found.paths, [respelled[label] for label in found.labels], found.empty)
 
 
 def refuse_two_labels(images: Sequence[ImageSource], labels: Sequence[object]) -> None:

@@ -13,7 +13,7 @@ from decoop.inputs.images import DECODER, ImageSource, describe, read_image
 from decoop.inputs.names import LISTED, listing
 from decoop.inputs.reading import BENCHMARK, OWN
 from decoop.util.console import progress
-from decoop.util.files import cache_root, digest, write_atomically
+from decoop.util.files import cache_root, digest, write_to_cache
 
 MOST_LEFT_OUT = 0.2  # of the images. CIFAR-100 has 0.1%, and a folder that was copied into another gives 50% or more
 IMAGES_PER_ROUND = 1024
@@ -73,7 +73,7 @@ def remembered_unreadable(images: Sequence[str], *, as_displayed: bool) -> Reaso
     except (OSError, ValueError):
         reasons = unreadable(images, as_displayed=as_displayed)
         with contextlib.suppress(OSError):
-            write_atomically(memo, json.dumps(list(reasons)).encode())
+            write_to_cache(memo, json.dumps(list(reasons)).encode())
         return reasons
     still = unreadable([images[row] for row in doubtful], as_displayed=as_displayed)
     return {doubtful[place]: why for place, why in still.items()}

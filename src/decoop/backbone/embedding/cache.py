@@ -15,7 +15,7 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 
 from decoop.util.console import log
-from decoop.util.files import write_atomically
+from decoop.util.files import write_to_cache
 
 KEY_BYTES = 16
 SECONDS_PER_PIECE = 15  # the most work that a kill can cost
@@ -69,7 +69,7 @@ class EmbeddingCache:
         keys = np.frombuffer(b"".join(features), np.uint8)
         content = safetensors.numpy.save({"keys": keys, "features": np.stack(list(features.values()))})
         try:
-            write_atomically(self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors", content)
+            write_to_cache(self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors", content)
         except OSError as error:
             self.writable = False
             log.warning(f"Going on without saving embeddings ({error}). DECOOP_CACHE moves the cache.")

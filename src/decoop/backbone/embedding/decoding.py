@@ -20,7 +20,8 @@ from PIL import Image
 
 from decoop.backbone.embedding.augmentation import View
 from decoop.errors import DecoopError
-from decoop.inputs.images import ImageSource, content_key, read_image
+from decoop.inputs.images import ImageSource, content_key, read_with_profile
+from decoop.inputs.profiles import in_srgb
 from decoop.inputs.reading import Reading
 
 IMAGES_PER_TASK = 8
@@ -43,13 +44,15 @@ class Decoder:
 
     def __call__(self, request: Request) -> Iterator[np.ndarray]:
         """[height, width, 3] bytes of each view, resized and cropped as in the model's training."""
-        whole = read_image(request.source, as_displayed=self.reading.as_displayed)
+        whole, profile = read_with_profile(request.source, self.reading)
         identity = content_key(request.source).hex() if any(request.views) else ""
         for view in request.views:
             image = view(whole, identity, self.size) if view else whole
+            if self.reading.longest_cropped and max(image.size) > self.reading.longest_cropped * min(image.size):
+                image = image.resize(self.size, Image.Resampling.BICUBIC)
             for step in self.geometry:
                 image = step(image)
-            yield np.asarray(image)
+            yield np.asarray(in_srgb(image, profile))
 
 
 class Decoded(NamedTuple):

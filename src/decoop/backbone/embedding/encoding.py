@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -68,6 +68,11 @@ class ImageEncoder:
                     raise outcome
                 features.append(outcome)
         return torch.from_numpy(np.stack(features))
+
+    def outcomes(self, sources: Sequence[ImageSource]) -> list[Outcome]:
+        """The same through the cache, but an unreadable image stops nothing."""
+        outcomes = self._outcomes(sources, content_keys(sources), self._cache)
+        return list(progress("Encoding images", outcomes, total=len(sources), unit="image"))
 
     def stream(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
         """Features for any number of images in constant memory, `IMAGES_PER_ROUND` at a time, past the cache."""
@@ -135,12 +140,20 @@ class ImageEncoder:
                     save({key: own for key, own in fresh.items() if isinstance(own, np.ndarray)})
                 yield known[key] if isinstance(key, bytes) else key
 
+    @property
+    def _reading(self) -> Reading:
+        """A backbone that crops nothing, such as SigLIP, resizes every image in its own way."""
+        crops = (self.clip.preprocessing.get("resize_mode") or "shortest") == "shortest"
+        return self.reading if crops else replace(self.reading, longest_cropped=None)
+
     @cached_property
     def _cache(self) -> EmbeddingCache | None:
-        clip, as_displayed = self.clip, self.reading.as_displayed
+        clip, reading = self.clip, self._reading
         if not (tower := clip.image_identity()):
             return None
-        pixels = [DECODER if as_displayed else JPEG_LIBRARY, as_displayed, clip.preprocessing]
+        pixels = [DECODER if reading.as_displayed else JPEG_LIBRARY, reading.as_displayed, clip.preprocessing]
+        if reading != Reading(reading.as_displayed):  # what earlier versions have cached stays of use
+            pixels.append(astuple(reading))
         identity = digest([CACHE_VERSION, tower, clip.images.arithmetic, pixels])
         return EmbeddingCache(cache_root() / "embeddings" / identity)
 
@@ -149,7 +162,7 @@ class ImageEncoder:
 
     def _decode(self, requests: Iterable[Request]) -> Generator[Decoded, None, None]:
         tower, cores = self.clip.images, torch.get_num_threads()
-        decode = Decoder(self.reading, tower.size, tower.geometry, len(self.views))
+        decode = Decoder(self._reading, tower.size, tower.geometry, len(self.views))
         size = max(1, tower.batch_size * math.ceil(IMAGES_PER_ROUND / tower.batch_size) // len(self.views))
         if tower.device.type == "cpu":
             yield from decode_batches(decode, requests, batch_size=size, workers=cores, ahead=0)
@@ -182,16 +195,20 @@ class JointEncoder:
     def stream_cached(self, sources: Iterable[ImageSource]) -> Iterator[Round]:
         return self._zipped(map(ImageEncoder.stream_cached, self.parts, itertools.tee(sources, len(self.parts))))
 
-    def _zipped(self, streams: Iterable[Iterator[Round]]) -> Iterator[Round]:
-        def together(outcomes: list[Outcome]) -> Outcome:
-            arrays = [outcome for outcome in outcomes if isinstance(outcome, np.ndarray)]
-            return next((own for own in outcomes if isinstance(own, DecoopError)), None) or _joined(arrays, axis=0)
+    def outcomes(self, sources: Sequence[ImageSource]) -> list[Outcome]:
+        return list(map(_together, zip(*(part.outcomes(sources) for part in self.parts), strict=True)))
 
+    def _zipped(self, streams: Iterable[Iterator[Round]]) -> Iterator[Round]:
         for rounds in zip(*streams, strict=True):
-            yield [(pairs[0][0], together([outcome for _, outcome in pairs])) for pairs in zip(*rounds, strict=True)]
+            yield [(pairs[0][0], _together([outcome for _, outcome in pairs])) for pairs in zip(*rounds, strict=True)]
 
 
 Encoder = ImageEncoder | JointEncoder
+
+
+def _together(outcomes: Sequence[Outcome]) -> Outcome:
+    arrays = [outcome for outcome in outcomes if isinstance(outcome, np.ndarray)]
+    return next((own for own in outcomes if isinstance(own, DecoopError)), None) or _joined(arrays, axis=0)
 
 
 def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:

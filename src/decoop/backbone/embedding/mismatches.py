@@ -16,9 +16,10 @@ from decoop.inputs.names import listing
 from decoop.inputs.reading import Reading
 
 LEAST_DIM = 256  # in fewer dimensions, unrelated vectors reach these thresholds by chance
-# Mean cosines between real images with OpenAI's ViT-B models are 0.66 to 0.82. Each image is at 0.33 or more from its
+# Mean cosines between real images with OpenAI's ViT-B models are 0.66 to 0.82. Each image is at 0.30 or more from its
 # own backbone's `_blank_image`, and at 0.09 or less from that of the other backbone and from its `_any_caption`.
 LEAST_COMMON, LEAST_RELATED = 0.4, 0.15
+STRAY = 0.1  # how far below that a single real embedding may lie. The mean of many strays less
 CLASSES_JUDGED = 256
 CLEAR_MARGIN = 4.0  # in logits
 LEAST_MISNAMED = 3
@@ -31,10 +32,8 @@ def check_embeddings(clip: Backbone, features: Tensor) -> None:
             f"X has {features.shape[1]} features, but CLIP is expecting {clip.dim} features as input, which is the "
             f"size of an embedding of {clip.name}."
         )
-    mean = features.mean(dim=0)
-    if _form_a_cone(features) and all(
-        probe(clip.frozen) @ mean < LEAST_RELATED for probe in (_any_caption, _blank_image)
-    ):
+    mean, least = features.mean(dim=0), LEAST_RELATED - STRAY / len(features) ** 0.5
+    if _form_a_cone(features) and all(probe(clip.frozen) @ mean < least for probe in (_any_caption, _blank_image)):
         raise DecoopError(
             f"These embeddings are not those of {clip.name}: they point away from all that it gives. Name the "
             "backbone that made them, and give them as it made them, without centring or other changes."

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import Encoder
 from decoop.inputs.images import ImageSource, describe
-from decoop.inputs.screening import MOST_LEFT_OUT, copies_across_classes, left_out_notice, refuse_too_many
+from decoop.inputs.screening import MOST_LEFT_OUT, Reasons, copies_across_classes, left_out_notice, refuse_too_many
 from decoop.util.console import log
 
 
@@ -24,7 +24,7 @@ class Usable(NamedTuple):
 
 
 def embed_usable(
-    encoder: ImageEncoder,
+    encoder: Encoder,
     images: Sequence[ImageSource],
     labels: Sequence[Hashable] | None = None,
     *,
@@ -38,10 +38,15 @@ def embed_usable(
     reasons = copies_across_classes(images, labels) if labels else {}
     if fitted_on is not None and fitted_on.mean() <= MOST_LEFT_OUT:
         reasons |= dict.fromkeys(np.flatnonzero(fitted_on).tolist(), "the model was fitted on it")
-    outcomes = [outcome for batch in encoder.stream_cached(images) for _, outcome in batch]
+    refuse_too_many(_by_image(images, reasons), len(images))  # before the time for encoding is spent
+    outcomes = encoder.outcomes(images)
     reasons |= {row: str(outcome) for row, outcome in enumerate(outcomes) if isinstance(outcome, Exception)}
     rows = [row for row in range(len(images)) if row not in reasons]
-    left_out = {describe(images[row], row): reasons[row] for row in sorted(reasons)}
+    left_out = _by_image(images, reasons)
     kept = {labels[row] for row in rows} if labels else set()
     refuse_too_many(left_out, len(images), [label for label in dict.fromkeys(needed) if label not in kept])
     return Usable(rows, torch.from_numpy(np.array([outcomes[row] for row in rows])), left_out)
+
+
+def _by_image(images: Sequence[ImageSource], reasons: Reasons) -> dict[str, str]:
+    return {describe(images[row], row): reasons[row] for row in sorted(reasons)}

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from decoop.backbone.loading import names
 from decoop.backbone.loading.weights import read_weights
-from decoop.util.files import cache_root, digest, write_atomically
+from decoop.util.files import cache_root, digest, write_to_cache
 
 
 def load_model(source: names.Source, file: Path) -> Any:
@@ -55,7 +55,7 @@ def remembered_fingerprint(model: nn.Module, file: Path) -> str:
             return value
     value = fingerprint(model)
     with contextlib.suppress(OSError):
-        write_atomically(memo, f"{value} {digest(value)}".encode())
+        write_to_cache(memo, f"{value} {digest(value)}".encode())
     return value
 
 
