@@ -12,17 +12,20 @@ from decoop.inputs.classes import Classes
 from decoop.methods.coop import CoOp
 from decoop.training.data import TrainingData
 from decoop.training.dense import Dense
+from decoop.training.depths import TOWERS, check_towers
 from decoop.training.gradients import Batch
 from decoop.training.groups import joined
 from decoop.training.method import Method, MethodOptions, Prediction, Scorer, without_detector
 from decoop.training.optimizers import Group
 from decoop.training.prompts import ContextOptions, Prompts
 from decoop.training.recipe import COOP_RECIPE, Recipe
+from decoop.training.selection import best, mistakes
 from decoop.training.shots import Shots
 from decoop.util.fields import tensors_in
 
 __all__ = [
     "COOP_RECIPE",
+    "TOWERS",
     "Answer",
     "Backbone",
     "Batch",
@@ -52,7 +55,10 @@ __all__ = [
     "Tuning",
     "Unreadable",
     "Views",
+    "best",
+    "check_towers",
     "joined",
+    "mistakes",
     "tensors_in",
     "without_detector",
 ]
