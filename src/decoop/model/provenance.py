@@ -39,7 +39,7 @@ class Provenance:
         if self.digests is None or self.labels is None:
             return {}
         labels = [names[label] for label in self.labels.tolist()]
-        keys = self.digests.numpy().view(f"V{DIGEST_BYTES}").tolist()
+        keys: list[bytes] = self.digests.numpy().view(f"V{DIGEST_BYTES}").tolist()
         return dict(zip_longest(keys, labels, fillvalue=NONE_OF_THESE))
 
 

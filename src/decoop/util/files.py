@@ -45,7 +45,7 @@ def check_writable(path: Path, *endings: str) -> None:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the whole new one, never a part. A file that is replaced keeps its permissions."""
-    _make_folder(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch, scratch.open("wb") as file:
         with contextlib.suppress(OSError):  # there is no earlier file, or the disk has no permissions
             shutil.copymode(path, scratch)
@@ -74,14 +74,6 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
-
-
-def _make_folder(folder: Path) -> None:
-    """The cache tells of private images, so its parts are closed to others. DECOOP_CACHE itself may be any folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if (cache := cache_root()) in folder.parents:
-        with contextlib.suppress(OSError):  # another user owns it
-            (cache / folder.relative_to(cache).parts[0]).chmod(0o700)
 
 
 def remove_leftovers(folder: Path) -> None:

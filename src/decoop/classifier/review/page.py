@@ -18,8 +18,10 @@ import numpy as np
 from decoop.classifier.review.order import labelling_order
 from decoop.errors import DecoopError
 from decoop.inputs.cells import FRAGILE
-from decoop.inputs.images import read_image
+from decoop.inputs.images import read_with_profile
 from decoop.inputs.names import NONE_OF_THESE
+from decoop.inputs.profiles import in_srgb
+from decoop.inputs.reading import OWN
 from decoop.inputs.tables import CONTENT_PREFIX, path_cell
 from decoop.util.console import progress
 from decoop.util.files import digest
@@ -129,11 +131,11 @@ def _card(candidate: Candidate) -> dict[str, Any]:
 
 def _picture(path: Path, pixels: int) -> str:
     try:
-        image = read_image(path, as_displayed=True)
+        image, profile = read_with_profile(path, OWN)
     except DecoopError:  # it has gone since it was classified
         return "data:,"
     image.thumbnail((pixels, pixels))
-    image.save(content := io.BytesIO(), "JPEG", comment=b"")  # Pillow would copy the photo's own comment
+    in_srgb(image, profile).save(content := io.BytesIO(), "JPEG", comment=b"")  # Pillow would copy the photo's comment
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
