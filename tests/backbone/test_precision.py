@@ -4,11 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from decoop.api import OpenWorldClassifier
 from decoop.backbone import precision
+from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.towers import linear
 from decoop.backbone.towers.int8 import Int8Product, cpu_has_int8
 from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
+from support import NAMES, picture
 
 is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
 needs_int8 = pytest.mark.skipif(not is_x86, reason="int8 runs on x86 alone")
@@ -102,3 +106,28 @@ def test_a_gradient_passes_through_an_int8_layer_in_float32():
     found = FrozenLinear(weight, None, torch.int8)(x)
     torch.testing.assert_close(found, x @ weight.T, atol=1e-4, rtol=0)
     torch.testing.assert_close(torch.autograd.grad(found.sum(), x)[0], weight.sum(dim=0).expand(3, -1))
+
+
+@needs_int8
+def test_int8_rounds_the_images_and_leaves_the_text_exact(tiny):
+    exact, rounded = (precision.backbone_on(tiny, "cpu", name) for name in ("fp32", "int8"))
+    images = [picture(0, 0), picture(1, 1)]
+    wanted, found = (ImageEncoder(clip, Reading())(images) for clip in (exact, rounded))  # through one cache folder
+    assert 1e-4 < error(found, wanted) < 0.03
+    assert rounded.encode_names("a {}", NAMES).equal(exact.encode_names("a {}", NAMES))
+
+
+@needs_int8
+@pytest.mark.parametrize(
+    "options", [{}, {"TRAINER.NAME": "CoOp", "OPTIM.MAX_EPOCH": 2}, {"TRAINER.SOFTDEPT.ADAPT": True}]
+)
+@pytest.mark.parametrize(("fitted_in", "run_in"), [("fp32", "int8"), ("int8", "fp32")])
+def test_a_model_works_at_another_precision(tiny, photos, monkeypatch, options, fitted_in, run_in):
+    monkeypatch.setattr("decoop.classifier.fitting.with_unnamed", lambda data: data)  # the tiny CLIP reads no name
+    paths = sorted(photos.rglob("*.png"))
+    classifier = OpenWorldClassifier(backbone=tiny, options=options, device="cpu", precision=fitted_in)
+    classifier.fit(paths, [path.parent.name for path in paths]).save("model")
+    other = OpenWorldClassifier.load("model", device="cpu", precision=run_in)
+    assert 0 < abs(other.transform(paths) - classifier.transform(paths)).max() < 0.02
+    assert abs(other.predict_proba(paths) - classifier.predict_proba(paths)).mean() < 0.02
+    assert abs(other.listed_score(paths) - classifier.listed_score(paths)).mean() < 0.05

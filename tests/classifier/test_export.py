@@ -14,9 +14,8 @@ from PIL import Image
 
 from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.classifier.export import _Network
+from decoop.classifier.export import _Network, write_onnx
 from decoop.errors import DecoopError
-from decoop.inputs.reading import Reading
 from decoop.methods import BUILT_IN
 from decoop.training.method import without_detector
 from support import PROJECT, SHORT, picture, write_photos
@@ -65,7 +64,7 @@ def test_the_script_in_the_docs_gives_predicts_labels(decoop, tiny, photos, tmp_
     decoop("export", "model", "-o", "model.onnx")
     paths = awkward_images(tmp_path / "inbox")
     rows = json.loads(decoop("predict", "model", *paths, "--format", "json").out)
-    assert len(SCRIPT.splitlines()) <= 10
+    assert len(SCRIPT.splitlines()) <= 11
     # One more line in its loop, to see that the pixels are right even where the label would not tell.
     more = '    print(session.run(["embedding"], {"pixels": pixels[None, :n, :n]})[0].tolist())'
     done = subprocess.run(
@@ -92,7 +91,7 @@ def test_the_script_in_the_docs_gives_predicts_labels(decoop, tiny, photos, tmp_
 def assert_same_answers(classifier, photos):
     classifier.export("model.onnx")
     paths, session = sorted(photos.rglob("*.png")), onnxruntime.InferenceSession("model.onnx")
-    pixels = ImageEncoder(classifier._fitted().clip, Reading()).pixels(paths)
+    pixels = ImageEncoder(classifier._fitted().clip, classifier.model_.reading).pixels(paths)
     found = session.run(["probabilities", "base_score", "listed_score"], {"pixels": pixels})
     for values, method in zip(
         found, (classifier.predict_proba, classifier.base_score, classifier.listed_score), strict=True
@@ -112,6 +111,24 @@ def test_an_adapted_tower(tiny, photos, monkeypatch):
     adapted, paths = fitted(photos, tiny, **{"TRAINER.SOFTDEPT.ADAPT": True}), sorted(photos.rglob("*.png"))
     assert abs(adapted.transform(paths) - fitted(photos, tiny).transform(paths)).max() > 0.01
     assert_same_answers(adapted, photos)
+
+
+def test_a_small_file_rounds_the_tower_alone(tiny, photos, monkeypatch):
+    classifier, paths = fitted(photos, tiny, "GDA"), sorted(photos.rglob("*.png"))
+    write_onnx(classifier._fitted(), Path("model.onnx"), small=True)
+    pixels = ImageEncoder(classifier._fitted().clip, classifier.model_.reading).pixels(paths)
+    session = onnxruntime.InferenceSession("model.onnx")
+    embeddings, probabilities = session.run(["embedding", "probabilities"], {"pixels": pixels})
+    assert 1e-5 < abs(embeddings - classifier.transform(paths)).max() < 0.01
+    np.testing.assert_allclose(probabilities, classifier.predict_proba(embeddings), atol=5e-4)
+    stored = pytest.importorskip("onnx").load("model.onnx").graph.initializer
+    matrices = [weight for weight in classifier._fitted().clip.images.as_module().parameters() if weight.ndim > 1]
+    assert sum(len(t.raw_data) for t in stored if t.data_type == t.INT8) > 0.9 * sum(map(torch.numel, matrices))
+
+    monkeypatch.setattr("decoop.classifier.export.LEAST_COSINE", 1.0)
+    with pytest.raises(DecoopError, match="cannot be exported small"):
+        write_onnx(classifier._fitted(), Path("other.onnx"), small=True)
+    assert not Path("other.onnx").exists()
 
 
 def test_names_alone_and_a_second_export_over_the_first(tiny, photos):

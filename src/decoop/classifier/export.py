@@ -17,7 +17,9 @@ from torch import Tensor, nn
 
 from decoop.backbone.towers.image import ImageTower
 from decoop.classifier.fitted import Fitted
+from decoop.classifier.shrinking import shrink
 from decoop.errors import DecoopError
+from decoop.inputs.reading import Reading
 from decoop.methods.cocoop import CoCoOp
 from decoop.model.listed import LISTED
 from decoop.model.model import Model
@@ -28,11 +30,13 @@ from decoop.util.outputs import ONNX
 OPSET = 18  # the one that torch's exporter is written in
 MAX_BYTES = 2**31 - 1  # of a protobuf message
 TOLERANCE = 2e-3  # rounding in the features is multiplied by CLIP's logit scale of about 100
+LEAST_COSINE = 0.99  # between the embeddings of a small file and the exact ones
 TESTED_TORCH = "2.14"  # 2.6 cannot trace attention for a batch of any size
 PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
-def write_onnx(fitted: Fitted, path: Path) -> None:
+@torch.no_grad()
+def write_onnx(fitted: Fitted, path: Path, small: bool = False) -> None:
     """Only once onnxruntime has given torch's answers with the file's content."""
     for package in PACKAGES:
         require(package, "onnx", "Exporting")
@@ -46,16 +50,18 @@ def write_onnx(fitted: Fitted, path: Path) -> None:
         )
     _refuse_what_cannot_work(model, tower)
     network, probes = _Network(fitted), _probes(tower.size)
-    with torch.no_grad():
-        expected = network.answers(tower(probes))
-    proto = _convert(network, probes[:2], list(expected), model.trainer)
-    description = {"labels": sorted(model.labels), **_preprocessing(tower)}
+    features = tower(probes)
+    proto = _convert(network, probes[:2], list(network.answers(features)), model.trainer)
+    if small:
+        shrink(proto.graph, "embedding")
+    description = {"labels": sorted(model.labels), **_preprocessing(tower, model.reading)}
     proto.metadata_props.add(key="decoop", value=json.dumps(description))
     proto.metadata_props.add(key="generator", value=ONNX.mark)  # last, where `ONNX.check` looks for it
     _refuse_size(sum(len(tensor.raw_data) for tensor in proto.graph.initializer))
     content = proto.SerializeToString()
     del proto
-    _check(content, probes, expected)
+    found = _run(content, probes)
+    _check(found, network.answers(_rounded(features, found["embedding"]) if small else features))
     ONNX.write(path, content)
 
 
@@ -114,12 +120,14 @@ def _resize_mode(tower: ImageTower) -> str:
     return tower.as_module().preprocess_cfg.get("resize_mode") or "shortest"
 
 
-def _preprocessing(tower: ImageTower) -> dict[str, Any]:
+def _preprocessing(tower: ImageTower, reading: Reading) -> dict[str, Any]:
     is_bilinear = tower.as_module().preprocess_cfg.get("interpolation") == "bilinear"
     return {
         "size": tower.size[0],
         "crop": _resize_mode(tower) == "shortest",
         "filter": "BILINEAR" if is_bilinear else "BICUBIC",
+        "longest_cropped": reading.longest_cropped,
+        "to_srgb": reading.true_colours,
     }
 
 
@@ -132,7 +140,7 @@ def _probes(size: tuple[int, int]) -> np.ndarray:
 
 def _convert(network: _Network, pixels: np.ndarray, outputs: Sequence[str], trainer: str) -> Any:
     try:
-        with torch.no_grad(), _quietly():
+        with _quietly():
             program = torch.onnx.export(
                 network.eval(),
                 (torch.from_numpy(pixels),),
@@ -161,7 +169,7 @@ def _convert(network: _Network, pixels: np.ndarray, outputs: Sequence[str], trai
     return program.model_proto
 
 
-def _check(content: bytes, probes: np.ndarray, expected: dict[str, Tensor]) -> None:
+def _run(content: bytes, probes: np.ndarray) -> dict[str, np.ndarray]:
     """In batches of other sizes than the traced one."""
     import onnxruntime
 
@@ -169,11 +177,26 @@ def _check(content: bytes, probes: np.ndarray, expected: dict[str, Tensor]) -> N
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4  # 4: it raises its errors
     try:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        parts = [session.run(list(expected), {"pixels": batch}) for batch in (probes[:1], probes[1:])]
+        parts = [session.run(None, {"pixels": batch}) for batch in (probes[:1], probes[1:])]
     except Exception as error:  # onnxruntime's errors have no base class of their own
         raise DecoopError(f"This model cannot be exported: onnxruntime cannot run the result ({error}).") from error
-    for (name, wanted), found in zip(expected.items(), map(np.concatenate, zip(*parts, strict=True)), strict=True):
-        if found.shape != wanted.shape or not np.allclose(found, wanted.numpy(), rtol=0, atol=TOLERANCE):
+    return {output.name: np.concatenate(own) for output, *own in zip(session.get_outputs(), *parts, strict=True)}
+
+
+def _rounded(exact: Tensor, embeddings: np.ndarray) -> Tensor:
+    """A small file's own embeddings, if they are close enough for its other answers to be checked on them."""
+    rounded = torch.from_numpy(embeddings)
+    if not (cosine := F.cosine_similarity(rounded, exact).min()) >= LEAST_COSINE:
+        raise DecoopError(
+            f"This model cannot be exported small: its embeddings would have a cosine of {cosine:.3f} with the exact "
+            "ones. Export it at its full size."
+        )
+    return rounded
+
+
+def _check(found: dict[str, np.ndarray], expected: dict[str, Tensor]) -> None:
+    for name, wanted in expected.items():
+        if found[name].shape != wanted.shape or not np.allclose(found[name], wanted.numpy(), rtol=0, atol=TOLERANCE):
             raise DecoopError(f"This model cannot be exported: onnxruntime's {name} would differ from torch's.")
 
 

@@ -30,15 +30,19 @@ class ImageTower:
         self.std = 255 * torch.tensor(preprocessing.std, device=self.device)
         self.vit = fast_vit(visual, parts)
         self.blocks = self.vit.blocks if self.vit else []
+        self.precision = parts.precision if self.vit else parts.dtype
         cpu_batch = max(2, CPU_BATCH_TOKENS // self.vit.tokens) if self.vit else 16
         gpu_batch = min(GPU_BATCH, GPU_BATCH_PIXELS // (width * height))
         self.batch_size = cpu_batch if self.device.type == "cpu" else gpu_batch
+        # glibc keeps freed blocks up to the largest that it has seen freed, at most 32 MB. Without this one it
+        # would hand each layer's activations back to the system, and their page faults take a tenth of the time.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     @property
     def arithmetic(self) -> list[object]:
         """What the rounding of the features depends on."""
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
-        return [str(self.dtype), self.device.type, *kernels]
+        return [str(self.precision), self.device.type, *kernels]
 
     def as_module(self) -> Any:
         """open_clip's own, with a tuning's weights and none of its hooks. It shares every tensor: only read it."""

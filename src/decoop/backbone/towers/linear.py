@@ -49,14 +49,14 @@ def _packing_pays() -> bool:
 
 
 def unquantised(dtype: torch.dtype) -> torch.dtype:
-    """int8 is for the image tower's blocks, where no gradient passes. All else then runs in float32."""
+    """int8 is only for products that pass no gradient. All around them runs in float32."""
     return torch.float32 if dtype == torch.int8 else dtype
 
 
 class FrozenLinear:
     """A linear layer that passes gradients to its input alone.
 
-    On a CPU its weight is packed once into oneDNN's blocked layout, where torch would repack it on
+    On most CPUs its weight is packed once into oneDNN's blocked layout, where torch would repack it on
     every call. Its output stays in `dtype`, so attention does too; the residual stream is float32.
     """
 

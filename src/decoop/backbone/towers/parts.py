@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear
+from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear, unquantised
 from decoop.backbone.towers.tuning import Hooks
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -37,11 +37,15 @@ Linear = FrozenLinear | TrainedLinear
 
 @dataclass(frozen=True)
 class Parts:
-    dtype: torch.dtype
+    precision: torch.dtype
     hooks: Hooks
     own: Mapping[int, Tensor] = field(default_factory=dict)  # by the `id` of the weight that each stands in for
     is_trained: bool = False  # whether those have stopped changing
     frozen: dict[int, FrozenLinear] = field(default_factory=dict)  # by the `id` of the weight
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return unquantised(self.precision)
 
     def with_own_weights(self, module: Module) -> Module:
         """A copy that holds no tensor of its own, or `module` itself if it has none of those weights."""
@@ -61,7 +65,9 @@ class Parts:
         made = {} if is_own else self.frozen
         if id(weight) not in made:
             bias = None if bias is None else _scaled(bias, bias_scale)
-            made[id(weight)] = FrozenLinear(_as_matrix(weight), bias, self.dtype, scale)
+            # Texts are few and the patches' layer is small, so int8 would only cost accuracy there.
+            dtype = self.precision if self.hooks.tower == "image" and weight.ndim == 2 else self.dtype
+            made[id(weight)] = FrozenLinear(_as_matrix(weight), bias, dtype, scale)
         return made[id(weight)]
 
 
