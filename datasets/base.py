@@ -55,7 +55,7 @@ class Dataset(DatasetView):
 
     name: ClassVar[str]  # by default, the class's own in lower case
     template = "a photo of a {}."
-    as_displayed = False  # see `decoop.inputs.images.read_image`
+    as_displayed = False  # see `decoop.inputs.reading.Reading`
     is_users_own = False  # so that its bad images are left out. A published split has to stay as it is
     base: Sequence[int] | None = None
 

@@ -27,7 +27,8 @@ _AVIF = ("AVIF",) if "avif" in features.modules and features.check_module("avif"
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", *_AVIF, "HEIF", "JPEG2000")
 # The two give slightly different pixels, enough to move EuroSAT's zero-shot accuracy by a point.
 JPEG_LIBRARY = "libjpeg-turbo" if features.check_feature("libjpeg_turbo") else f"libjpeg {features.version('jpg')}"
-# What gives the pixels of an image that is read as displayed. Raise the number whenever any of them change.
+# What gives the pixels of an image that is read as displayed. Finished runs are known by it, so a new rule
+# becomes a field of `Reading` instead.
 DECODER = f"{JPEG_LIBRARY}, display rules 2"
 MAX_PIXELS = 250_000_000
 # CLIP scales the short side up to its input size, so a thin strip would become enormous.
@@ -47,9 +48,9 @@ def looks_like_image(path: Path) -> bool:
         return not isinstance(error, UnidentifiedImageError)
 
 
-def read_image(source: ImageSource, reading: Reading = OWN, as_displayed: bool | None = None) -> Image.Image:
+def read_image(source: ImageSource, reading: Reading = OWN) -> Image.Image:
     """An RGB image, or a `DecoopError` with the reason."""
-    return in_srgb(*read_with_profile(source, reading if as_displayed is None else Reading(as_displayed)))
+    return in_srgb(*read_with_profile(source, reading))
 
 
 def read_with_profile(source: ImageSource, reading: Reading) -> tuple[Image.Image, bytes | None]:
