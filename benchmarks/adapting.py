@@ -12,7 +12,7 @@ from measuring import process
 from photo_trials import Trial, Workbench
 
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.config.backbone import PRECISIONS
+from decoop.backbone.precision import PRECISIONS
 from decoop.inputs.reading import Reading
 from decoop.training.adaptation import Adaptation, tune_norms
 

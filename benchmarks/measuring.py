@@ -23,8 +23,8 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.devices import choose_device
 from decoop.backbone.loading import names
+from decoop.backbone.precision import PRECISIONS
 from decoop.backbone.towers.linear import FrozenLinear
-from decoop.config.backbone import PRECISIONS
 from decoop.inputs.classes import Classes
 from decoop.training.data import TrainingData
 from decoop.training.recipe import Recipe

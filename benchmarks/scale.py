@@ -22,7 +22,7 @@ from measuring import (
 from towers import contexts_for
 
 from decoop.backbone.clip import load_backbone
-from decoop.config.backbone import PRECISIONS
+from decoop.backbone.precision import PRECISIONS
 from decoop.inputs.classes import Classes
 from decoop.methods.cocoop import CoCoOp
 from decoop.methods.decoop import DeCoOp

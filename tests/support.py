@@ -12,6 +12,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from shallow import SHALLOW
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.pretrained import Pretrained
@@ -29,6 +30,7 @@ SHORT = {
     "KgCoOp": ["OPTIM.MAX_EPOCH", 3],
     "GMoP": ["OPTIM.MAX_EPOCH", 3],
     "DePt": ["OPTIM.MAX_EPOCH", 3],
+    **SHALLOW,
 }
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from shallow import SHALLOW
 
 from decoop.methods import BUILT_IN
 from decoop.model.model import Model
 from decoop.training.prompts import Prompts
 from support import NAMES, edit_split, predictions_in, result_in, write_coop_checkpoint, write_eurosat, write_picture
 
-FITTING = [name for name in BUILT_IN if name != "OPT"]
+FITTING = [name for name in BUILT_IN if name not in ("OPT", *SHALLOW)]  # tests/methods/test_towers.py has those
 
 
 def tensors_in(run):

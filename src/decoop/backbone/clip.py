@@ -177,11 +177,10 @@ class Backbone:
         if not any(texts):
             return lambda normalize=True: F.normalize(by_name(), dim=1) if normalize else by_name()
         by_description = self._text.encoder(list(itertools.chain(*texts)))
-        ends = torch.tensor([0, *itertools.accumulate(map(len, texts))], device=self.device)
-        rows, read = torch.arange(int(ends[-1])).to(ends), torch.tensor(list(map(is_read, classnames))).to(ends)
+        counts, read = list(map(len, texts)), torch.tensor(list(map(is_read, classnames)), device=self.device)
 
         def encode(normalize: bool = True) -> Tensor:
-            sums = F.embedding_bag(rows, F.normalize(by_description(), dim=1), ends[:-1], mode="sum")
+            sums = torch.stack([own.sum(dim=0) for own in F.normalize(by_description(), dim=1).split(counts)])
             return F.normalize(F.normalize(sums, dim=1) + read[:, None] * F.normalize(by_name(), dim=1), dim=1)
 
         return encode

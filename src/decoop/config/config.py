@@ -116,11 +116,12 @@ class Config(Section):
 
     def training_data(self, clip: "Backbone", classes: "Classes", template: str) -> "TrainingData":
         """Still without shots, and checked: it comes before the images are encoded. `template` is the dataset's."""
+        from decoop.backbone.readable_names import told_apart
         from decoop.training.adaptation import layer_norms
         from decoop.training.data import TrainingData
 
         template = self.values.get("DATASET.TEMPLATE") or template
-        data = TrainingData(clip, classes, seed=self.SEED, template=template, recipe=self.recipe())
+        data = TrainingData(clip, told_apart(clip, classes), seed=self.SEED, template=template, recipe=self.recipe())
         for method in self.learners:
             self.options(method).check(data)
         if self.adapts:

@@ -57,9 +57,6 @@ class RunRecord:
             raise DecoopError(f"Cannot read {self.folder / PREDICTIONS_FILE}: {error}") from error
 
 
-Run = RunRecord
-
-
 def read_run(folder: Path) -> RunRecord | None:
     path = next(filter(Path.is_file, (folder / RESULT_FILE, folder / SETTINGS_FILE)), None)
     if path is None:

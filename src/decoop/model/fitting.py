@@ -13,12 +13,14 @@ from decoop.training.data import History, TrainingData
 from decoop.training.method import Method, scorer_of
 from decoop.training.scoring import score_all
 from decoop.training.vectors import is_plain
+from decoop.util.fields import on_device
 from decoop.util.outside import never_exiting
 
 
-def fit_method(cfg: Config, data: TrainingData) -> Method:
+def fit_method(cfg: Config, data: TrainingData, inner: Method | None = None) -> Method:
+    """`inner` is the innermost method, if it has been fitted already."""
     data, device = replace(data, history=History(parameters=data.history.parameters)), data.clip.device
-    keeps_best = cfg.values.get("TEST.FINAL_MODEL") == "best_val"
+    keeps_best = cfg.values.get("TEST.FINAL_MODEL") == "best_val" and inner is None
     if keeps_best:
         if data.validation is None:
             raise DecoopError("TEST.FINAL_MODEL best_val needs validation images apart from those that are tested.")
@@ -26,7 +28,7 @@ def fit_method(cfg: Config, data: TrainingData) -> Method:
     with torch.random.fork_rng([device] if device.type == "cuda" else []), never_exiting():
         torch.manual_seed(data.seed)  # for a method that draws from torch's own generator, as `nn.Linear` does
         try:
-            method = cfg.method.fit(data, cfg.options())
+            method = cfg.method.fit(data, cfg.options()) if inner is None else on_device(inner, device)
             for outer in cfg.learners[1:]:
                 method = outer.around(method, data, cfg.options(outer))
         finally:

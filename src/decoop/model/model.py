@@ -60,9 +60,9 @@ class Model:
             object.__setattr__(self, "labels", self.classes.names)
 
     @classmethod
-    def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance) -> "Model":
+    def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance, inner: Method | None = None) -> "Model":
         data = adapt(data) if cfg.adapts and not data.clip.has_tuned_images else data
-        method, clip = fit_method(cfg, data), data.clip
+        method, clip = fit_method(cfg, data, inner), data.clip
         untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {WRAPPERS["OPT"]}
         settings = {key: value for key, value in cfg.settings().items() if key not in untrained}
         model = cls(cfg.learners[-1].__name__, method, data.classes, clip.name, clip.fingerprint, settings, provenance)

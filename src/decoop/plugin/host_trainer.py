@@ -42,6 +42,10 @@ class DasslTrainer:
     def settings(self) -> Flat:
         """Its recipe, as far as it is not Dassl's default. A loaded model's own log comes first."""
         flat, defaults = flatten(self.cfg), flatten(get_cfg_default())
+        # Our methods of these names put their keys among the defaults. Those say nothing of the checkout's own.
+        own = [name for name in ("MaPLe", "PromptSRC") if name in TRAINER_REGISTRY.registered_names()]
+        sections = tuple(f"TRAINER.{name.upper()}." for name in own)
+        defaults = {key: defaults[key] for key in defaults if not key.startswith(sections) or key.endswith(".ADAPT")}
         recipe = {key: self.logged.get(key, value) for key, value in flat.items() if _is_recipe(key)}
         changes = {key: value for key, value in recipe.items() if value != defaults.get(key)}
         return changes | {WRAPPERS[self.host.config.trainers[0]]: self.name}

@@ -12,6 +12,7 @@ from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import Encoder, ImageEncoder
 from decoop.backbone.embedding.mismatches import check_embeddings
 from decoop.backbone.loading import names as backbone_names
+from decoop.backbone.readable_names import warn_of_unreadable_names
 from decoop.config.backbone import open_backbone
 from decoop.config.config import Config
 from decoop.config.keys import BASE_KEYS
@@ -23,7 +24,8 @@ from decoop.errors import DecoopError
 from decoop.evaluation.records import Record
 from decoop.inputs.images import DECODER, JPEG_LIBRARY
 from decoop.inputs.names import listing
-from decoop.inputs.reading import Reading
+from decoop.inputs.own_reading import own_reading
+from decoop.inputs.reading import BENCHMARK, Reading
 from decoop.model.provenance import Provenance, image_digests
 from decoop.training.data import TrainingData
 from decoop.training.shots import Shots
@@ -43,14 +45,15 @@ class Experiment:
 
     def test_loaded(self, provenance: Provenance, reading: Reading) -> None:
         """For a model that exists. Call it before the task is asked for."""
-        self.loaded, self.reading = provenance, replace(reading, as_displayed=self.dataset.as_displayed)
+        self.loaded = provenance
+        self.reading = replace(reading, as_displayed=True) if self.dataset.as_displayed else BENCHMARK
         if self.dataset.is_users_own:
             seen = provenance.trained_on(image_digests(self.inputs(self.dataset.test)))
             self.dataset = self.dataset.without_tests(seen.tolist())
 
     @cached_property
     def reading(self) -> Reading:
-        return Reading(self.dataset.as_displayed)
+        return own_reading([item.impath for item in self.task.shots]) if self.dataset.as_displayed else BENCHMARK
 
     @cached_property
     def encoder(self) -> ImageEncoder:
@@ -146,6 +149,7 @@ class Experiment:
 
     def with_names_checked(self, data: TrainingData) -> TrainingData:
         """A benchmark's names are trusted, even such as 737-200. Embeddings may be one's, so all must be poor."""
+        warn_of_unreadable_names(data.clip, data.classes)
         if self.dataset.is_users_own or isinstance(self.dataset, OpenWorldEmbeddings):
             data = with_unnamed(data, one_by_one=self.dataset.is_users_own)
         if data.unnamed:

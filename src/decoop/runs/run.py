@@ -43,6 +43,7 @@ class Run:
         self.host = host = host or Host()
         self.loaded_from = Path(model_dir).expanduser() if model_dir else None
         self.model: Model | None = None
+        self.inner_run: Path | None = None  # a finished run of the method that this one is fitted around
         self.is_trained = bool(self.loaded_from)
         self.cost: dict[str, Any] = {}
         if not self.loaded_from:
@@ -168,10 +169,13 @@ class Run:
         monitor = Checkpoints(folder.path / CHECKPOINTS, identity, self._curves, self._resumed(folder))
         with folder.timed("train"):
             data = experiment.with_names_checked(dataclasses.replace(data, shots=shots, monitor=monitor))
-            self.model = Model.fit(self.cfg, data, experiment.provenance)
+            inner = Model.load(self.inner_run, self.cfg.methods).method if self.inner_run else None
+            self.model = Model.fit(self.cfg, data, experiment.provenance, inner)
         self.model.save(folder.path / records.MODEL_FILE)
-        self.cost["parameters"] = sum(parameter.numel() for parameter in data.history.parameters.values())
-        if monitor.has_resumed:
+        earlier = self.inner_run and records.read_run(self.inner_run)
+        trained = sum(parameter.numel() for parameter in data.history.parameters.values())
+        self.cost["parameters"] = trained + (earlier.record.get("cost", {}).get("parameters", 0) if earlier else 0)
+        if monitor.has_resumed or self.inner_run:  # the time is then that of a part
             self.cost["resumed"] = True
 
     def _resumed(self, folder: RunFolder) -> Path | None:
@@ -199,8 +203,9 @@ class Run:
             peak = None if self.host.tuned else memory.peak_bytes(experiment.clip.device)
             cost = self.cost | _present(images_per_second=tested.images_per_second, peak_memory=peak)
             origin = {"loaded_from": self.loaded_from and str(self.loaded_from), "device": self._device}
+            reading = dataclasses.asdict(experiment.reading)
             extras = _present(theorem=tested.theorem, cost=cost, ignored=cfg.unused())
-            folder.finish({"metrics": metrics, **extras, **origin, "config": cfg.values})
+            folder.finish({"metrics": metrics, **extras, **origin, "reading": reading, "config": cfg.values})
         return metrics
 
     def _score(self) -> Tested:

@@ -16,13 +16,10 @@ from decoop.errors import DecoopError
 from decoop.runs.sweep.jobs import Job, Outcome, by_dataset, encode_for, run_job
 from decoop.util.console import NOTICE, Console, log
 
-# A wrapper loads the finished run of the trainer that it wraps, and OPT may wrap DePt.
-STAGE_OF_WRAPPER = {"DePt": 1, "OPT": 2}
-
 
 def stages(jobs: Sequence[Job]) -> list[list[int]]:
     """The jobs' places, in groups. A group may run side by side, once the groups before it have ended."""
-    numbers = [STAGE_OF_WRAPPER.get(job.trainer, 0) for job in jobs]
+    numbers = [len(job.config().trainers) for job in jobs]  # one that goes around another loads its finished run
     return [[place for place, own in enumerate(numbers) if own == stage] for stage in sorted(set(numbers))]
 
 

@@ -59,9 +59,12 @@ class Job:
     def runs(self) -> Iterator["Run"]:
         """Ready to start. Each of the later ones loads the first one's model, so take them in turn."""
         main = self._run(cfg := self.config())
-        if self.trainer in WRAPPERS:  # a finished run of the tuned trainer is the very model that it would train
+        if len(cfg.trainers) > 1:  # a finished run of the tuned trainer is the very model that it would train
             tuned = self._run(dataclasses.replace(self, trainer=cfg.trainers[1]).config())
-            if tuned.is_finished():
+            if self.trainer not in WRAPPERS:
+                is_reusable = len(cfg.trainers) == 2 and not cfg.adapts
+                main.inner_run = tuned.folder if is_reusable and tuned.is_finished() else None
+            elif tuned.is_finished():
                 main = self._run(cfg, tuned.folder)
             elif self.trainer == "OPT":
                 raise DecoopError(f"OPT scores a finished run with these settings, and {tuned.folder} is none.")
