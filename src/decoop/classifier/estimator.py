@@ -188,9 +188,9 @@ class OpenWorldClassifier:
         refuse_model_of_run(Path(path))
         self._fitted().model.save(Path(path))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """One ONNX file from pixels to answers, as docs/guide/export.md describes it."""
-        write_onnx(self._fitted(), Path(path))
+    def export(self, path: str | os.PathLike[str], *, small: bool = False) -> None:
+        """One ONNX file from pixels to answers, as docs/guide/export.md describes it. `small` quarters its size."""
+        write_onnx(self._fitted(), Path(path), small)
 
     @classmethod
     def load(
