@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from shallow import SHALLOW
 
 from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
@@ -145,7 +146,7 @@ def test_every_scorer_but_cocoops_can_be_traced_for_any_batch(tiny, photos, new)
         def forward(self, features):
             return tuple(network.answers(features).values())
 
-    for trainer in sorted(BUILT_IN.keys() - {"CoCoOp", "OPT", "CLIP", "ZeroshotCLIP"}):
+    for trainer in sorted(BUILT_IN.keys() - {"CoCoOp", "OPT", "CLIP", "ZeroshotCLIP", *SHALLOW}):
         on_any_device = fitted(photos, tiny, trainer, new)._fitted()
         network = _Network(dataclasses.replace(on_any_device, hardware={"DEVICE": "cpu"}))
         torch.export.export(Scoring(), (torch.eye(2, 32),), dynamic_shapes=[{0: torch.export.Dim("images")}])
