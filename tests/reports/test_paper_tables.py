@@ -104,6 +104,7 @@ def test_each_kind_of_device_has_its_own_costs(decoop):
         add_cost("CoOp", seed, seconds, device)
     entries = entries_of(decoop, "--table", "cost", metric="train_seconds")
     means = {entry["conditions"].split("device ")[1]: entry["mean"] for entry in entries}
+    assert decoop("report", "runs", "--table", "cost").out.count("Memory is the whole process's") == 1
     assert means == {"cpu": 100, "cuda (H100)": 2, "cuda (T4)": 9}
     assert [entry["n"] for entry in entries_of(decoop, metric="accuracy")] == [4]
 

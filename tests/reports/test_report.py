@@ -154,7 +154,7 @@ def test_keys_that_a_row_ignored_are_named(decoop):
     assert "ignored" not in decoop("report", "runs").out
     for method, seed in itertools.product(("ProGrad", "SHIP"), (1, 2)):
         add_run(method, "dtd", seed, 50, ignored=["TRAINER.COOP.N_CTX", "TRAINER.COOP.CTX_INIT"])
-    note = "SHIP; ProGrad ignored these keys of the config file: TRAINER.COOP.CTX_INIT, TRAINER.COOP.N_CTX."
+    note = "SHIP; ProGrad ignored these keys of the config: TRAINER.COOP.CTX_INIT, TRAINER.COOP.N_CTX."
     assert [line for line in decoop("report", "runs").out.splitlines() if "ignored" in line] == [note]
     assert f"% {note}" in decoop("report", "runs", "--format", "latex").out
 

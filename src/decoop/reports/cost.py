@@ -35,6 +35,8 @@ def notes(groups: Sequence[Group]) -> Iterator[str]:
             )
     if any("images_per_second" not in run.record["metrics"] for group in groups for run in group.runs.values()):
         yield "Images/s is only from runs that encoded their test images, without the cache or embeddings."
+    if not groups[0].conditions.device.startswith("cuda") and any(group.stat("memory_gb") for group in groups):
+        yield "Memory is the whole process's, with what earlier runs of a sweep left. To compare, train each alone."
     yield from ignored_keys(groups)
 
 

@@ -35,7 +35,7 @@ def ignored_keys(groups: Sequence[Group]) -> Iterator[str]:
         rows[", ".join(sorted(own))].append(row)
     for ignored, own_rows in rows.items():
         if ignored:
-            yield f"{'; '.join(own_rows)} ignored these keys of the config file: {ignored}."
+            yield f"{'; '.join(own_rows)} ignored these keys of the config: {ignored}."
 
 
 def unpaired_seeds(pairs: Sequence[tuple[Group, Group]]) -> Iterator[str]:
