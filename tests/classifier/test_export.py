@@ -15,7 +15,7 @@ from shallow import SHALLOW
 
 from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.classifier.export import _Network, write_onnx
+from decoop.classifier.export import _Network
 from decoop.errors import DecoopError
 from decoop.methods import BUILT_IN
 from decoop.training.method import without_detector
@@ -114,9 +114,10 @@ def test_an_adapted_tower(tiny, photos, monkeypatch):
     assert_same_answers(adapted, photos)
 
 
-def test_a_small_file_rounds_the_tower_alone(tiny, photos, monkeypatch):
+def test_a_small_file_rounds_the_tower_alone(decoop, tiny, photos, monkeypatch):
     classifier, paths = fitted(photos, tiny, "GDA"), sorted(photos.rglob("*.png"))
-    write_onnx(classifier._fitted(), Path("model.onnx"), small=True)
+    classifier.save("model")
+    decoop("export", "model", "-o", "model.onnx", "--small")
     pixels = ImageEncoder(classifier._fitted().clip, classifier.model_.reading).pixels(paths)
     session = onnxruntime.InferenceSession("model.onnx")
     embeddings, probabilities = session.run(["embedding", "probabilities"], {"pixels": pixels})
@@ -128,7 +129,7 @@ def test_a_small_file_rounds_the_tower_alone(tiny, photos, monkeypatch):
 
     monkeypatch.setattr("decoop.classifier.export.LEAST_COSINE", 1.0)
     with pytest.raises(DecoopError, match="cannot be exported small"):
-        write_onnx(classifier._fitted(), Path("other.onnx"), small=True)
+        classifier.export("other.onnx", small=True)
     assert not Path("other.onnx").exists()
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.precision import PRECISIONS as PRECISIONS
 from decoop.backbone.precision import backbone_on
 from decoop.config.config import Config
 from decoop.errors import DecoopError

@@ -27,7 +27,7 @@ class TrainedLinear:
     bias_scale: float
 
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
-        weight = _scaled(_as_matrix(self.weight), self.scale).to(self.dtype)
+        x, weight = _scaled(x, self.scale), _as_matrix(self.weight).to(self.dtype)
         bias = None if self.bias is None else _scaled(self.bias, self.bias_scale).to(self.dtype)
         return ACTIVATIONS[activation][0](F.linear(x.to(self.dtype), weight, bias))
 
