@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -39,8 +38,8 @@ class Provenance:
         if self.digests is None or self.labels is None:
             return {}
         labels = [names[label] for label in self.labels.tolist()]
-        keys: list[bytes] = self.digests.numpy().view(f"V{DIGEST_BYTES}").tolist()
-        return dict(zip_longest(keys, labels, fillvalue=NONE_OF_THESE))
+        keys = self.digests.numpy().view(f"V{DIGEST_BYTES}").tolist()
+        return dict.fromkeys(keys, NONE_OF_THESE) | dict(zip(keys, labels, strict=False))
 
 
 def image_digests(images: Sequence[ImageSource] | np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ const { labels, none, images } = data;
 const known = new Set(labels);
 const onPage = new Map(images.map((image) => [image.key, image]));
 
-// Under the key of an image's content: { label, time, path, predicted, offered, savedBy }. The label is empty for an
-// answer that was taken back, and `savedBy` is the page that has downloaded it.
+// Under the key of an image's content: { label, time, path, predicted, offered, savedBy, wasSaved }. The label is
+// empty for an answer that was taken back. `savedBy` is the page that has downloaded it, and `wasSaved` says whether an
+// earlier answer for the image is in a table: only then is there anything to save about taking it back.
 const answers = new Map();
 let storageWorks = true;
 
@@ -16,7 +17,6 @@ const answerFor = ({ path, predicted, choices }) => ({ path, predicted, offered:
 
 function setAnswer(image, label) {
   const time = Math.max(Date.now(), (answers.get(image.key)?.time ?? 0) + 1); // even if the clock has gone back
-  // If no table has ever held an answer for it, then taking one back leaves nothing to save.
   const { savedBy, wasSaved } = answers.get(image.key) ?? {};
   store(image.key, { ...answerFor(image), label, time, wasSaved: Boolean(savedBy || wasSaved) });
 }
@@ -54,7 +54,9 @@ function parsed(text, image) {
 
 // The answers for this page's images, and those that an earlier page has left unsaved.
 const toDownload = () =>
-  [...answers].filter(([key, { label, wasSaved, savedBy }]) => (label || wasSaved) && (onPage.has(key) || !savedBy || savedBy === data.page));
+  [...answers]
+    .filter(([, { label, wasSaved }]) => label || wasSaved)
+    .filter(([key, { savedBy }]) => onPage.has(key) || !savedBy || savedBy === data.page);
 const unsavedCount = () => toDownload().filter(([, answer]) => !answer.savedBy).length;
 
 function download() {

@@ -59,7 +59,8 @@ function choiceRow({ label, key, percent }, index) {
   const row = one("#choice").content.firstElementChild.cloneNode(true);
   const example = label === none ? undefined : exampleOf(label);
   const note = isNew(label) ? "a new class" : example ? `example: ${example.isGiven ? "labelled by you" : "the model's guess"}` : "";
-  for (const [part, text] of Object.entries({ kbd: key, bdi: label, small: note, data: percent })) row.querySelector(part).textContent = text ?? "";
+  const texts = { kbd: key, bdi: label, small: note, data: percent };
+  for (const [part, text] of Object.entries(texts)) row.querySelector(part).textContent = text ?? "";
   if (example) row.querySelector("img").src = example.picture;
   else row.querySelector("img").remove();
   const button = row.querySelector("button");
@@ -199,7 +200,8 @@ document.onclick = ({ target, offsetX, offsetY }) => {
   zoom.firstChild.style.width = zoom.firstChild.style.height = isPhoto ? "200%" : "100%";
   zoom.showModal();
   // The clicked point comes to the middle.
-  zoom.scrollTo((offsetX / target.width) * zoom.scrollWidth - zoom.clientWidth / 2, (offsetY / target.height) * zoom.scrollHeight - zoom.clientHeight / 2);
+  zoom.scrollLeft = (offsetX / target.width) * zoom.scrollWidth - zoom.clientWidth / 2;
+  zoom.scrollTop = (offsetY / target.height) * zoom.scrollHeight - zoom.clientHeight / 2;
 };
 
 typed.oninput = () => {
