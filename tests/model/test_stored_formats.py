@@ -1,4 +1,4 @@
-"""Files written in format 1 keep opening, with the same answers. Never write tests/data/format1 anew."""
+"""Files of earlier releases keep opening, with the same answers. Never write tests/data/format1 or format2 anew."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import pytest
 from decoop.api import OpenWorldClassifier
 from decoop.evaluation.metrics import compute_metrics
 from decoop.evaluation.records import read_run
-from support import DATA, NAMES
+from support import DATA, NAMES, picture
 
 STORED = DATA / "format1"
 PROBABILITIES = json.loads((STORED / "probabilities.json").read_text())
@@ -40,3 +40,27 @@ def test_a_run_folder_counts_as_finished_and_shares_its_row_with_a_new_seed(deco
     assert done.err.count("finished already") == 1
     assert "| DePt     | eurosat   | 2 " in done.out
     assert {path: path.read_bytes() for path in old.iterdir()} == before
+
+
+SECOND = DATA / "format2"
+
+
+@pytest.mark.parametrize(("name", "expected"), json.loads((SECOND / "answers.json").read_text()).items())
+@pytest.mark.usefixtures("float32")
+def test_a_model_of_format_2_on_wide_images(tiny, name, expected):
+    classifier = OpenWorldClassifier.load(SECOND / f"{name}.safetensors", backbone=tiny)
+    images = [picture(label, 9, (90, 30)) for label in range(6)]
+    np.testing.assert_allclose(classifier.predict_proba(images), expected["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(classifier.listed_score(images), expected["listed"], atol=1e-4)
+
+
+@pytest.mark.usefixtures("float32")
+def test_an_adapted_run_counts_as_finished_and_is_what_training_gives(train, tiny, tmp_path):
+    shutil.copytree(tiny, "tiny")
+    old, words = (
+        shutil.copytree(SECOND / "run", tmp_path / "old"),
+        ["--backbone", "tiny", "TRAINER.SOFTDEPT.ADAPT", True],
+    )
+    assert "finished already" in train("SoftDePt", "old", *words).out
+    train("SoftDePt", "new", *words)
+    np.testing.assert_allclose(*(read_run(run).outcomes().probability for run in (old, tmp_path / "new")), atol=1e-3)

@@ -90,7 +90,6 @@ def test_a_subclass_takes_its_parents_keys_unless_it_has_its_own(sweep, tmp_path
     runs = {name: result_in(next(tmp_path.glob(f"output/*/{name}/*/seed1"))) for name in ("ProGrad", "GMoP")}
     assert runs["ProGrad"]["settings"]["TRAINER.PROGRAD.CTX_INIT"] == "a photo of a"
     assert (runs["ProGrad"]["ignored"], runs["GMoP"]["ignored"]) == ([], ["TRAINER.COOP.CTX_INIT"])
-    assert "GMoP has no use for these keys of the config: TRAINER.COOP.CTX_INIT" in done.err
     assert "TRAINER.COOP.CTX" in done.out
     own = Config({"TRAINER.NAME": PROGRAD, "TRAINER.COOP.N_CTX": 8}, {"TRAINER.PROGRAD.N_CTX": 2})
     assert (own.options().n_ctx, own.unused()) == (2, ["TRAINER.COOP.N_CTX"])

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import open_clip
@@ -26,8 +27,12 @@ def general_words(size: int = SIZE) -> tuple[str, ...]:
 
 
 def encode_vocabulary(clip: Backbone, size: int = SIZE) -> Tensor:
-    """Unit features [size, dim] on the CPU. They are cached, since a large text tower takes many seconds."""
-    words = {xxhash.xxh3_128_digest(word.encode()): word for word in general_words(size)}
+    return encode_words(clip, general_words(size))
+
+
+def encode_words(clip: Backbone, given: Sequence[str]) -> Tensor:
+    """Unit features [words, dim] on the CPU. They are cached, since a large text tower takes many seconds."""
+    words = {xxhash.xxh3_128_digest(word.encode()): word for word in given}
     cache = EmbeddingCache(cache_root() / "general-words" / digest([clip.fingerprint, str(clip.dtype), TEMPLATE]))
     found = cache.get(words)
     if missing := [key for key in words if key not in found]:

@@ -1,6 +1,7 @@
 """A run's peak memory: on CUDA the card's, and otherwise the process's, where Linux says what it is."""
 
 import contextlib
+import ctypes
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def forget_peak(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     with contextlib.suppress(OSError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or what an earlier run has freed would still count
         (PROCESS / "clear_refs").write_text("5")
 
 

@@ -28,7 +28,7 @@ from decoop.runs.loading import load_model
 from decoop.runs.run_folder import CHECKPOINTS, HOST_MODEL, RunFolder, slug
 from decoop.runs.testing import Tested, score_answers, score_model
 from decoop.training.data import TrainingData
-from decoop.util.console import NOTICE, log
+from decoop.util.console import log
 from decoop.util.files import digest
 
 # CoOp's parse_test_res.py waits for the first line, and PromptSRC's for the second.
@@ -146,7 +146,7 @@ class Run:
             f"classes, {len(task.test)} {cfg.TEST.SPLIT} images. Device: {hardware}. Output: {self.folder}"
         )
         if unused := cfg.unused():
-            log.log(NOTICE, f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
+            log.info(f"{cfg.trainers[0]} has no use for these keys of the config: {', '.join(unused)}.")
         if departures := cfg.departures():
             log.info(f"This departs from the method's own recipe: {'; '.join(departures)}.")
         task.note_twins()
