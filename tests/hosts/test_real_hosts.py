@@ -21,7 +21,9 @@ SMALL = ["DATASET.NUM_SHOTS", SHOTS, "OPTIM.MAX_EPOCH", 2, "DATALOADER.NUM_WORKE
 RECIPES = {
     "CoOp": "CoOp/vit_b32_ep50.yaml",
     "CoCoOp": "CoCoOp/vit_b16_c4_ep10_batch1_ctxv1.yaml",
-    "IVLP": "IVLP/vit_b16_c2_ep20_batch4_4+4ctx.yaml",  # MaPLe's code cannot run in fp32
+    "MaPLe": "MaPLe/vit_b16_c2_ep5_batch4_2ctx.yaml",
+    "PromptSRC": "PromptSRC/vit_b16_c2_ep20_batch4_4+4ctx.yaml",
+    "IVLP": "IVLP/vit_b16_c2_ep20_batch4_4+4ctx.yaml",  # unlike those two, it trains on a CPU in fp32
 }
 
 
@@ -153,3 +155,17 @@ def test_dept_wraps_a_deep_prompt_trainer(host, work):
     print(f"\n{table}")
     assert table.count("Results:") == 1
     assert "DePt (host's IVLP)" in table
+
+
+@pytest.mark.parametrize(("name", "key"), [("MaPLe", "PROMPT_DEPTH"), ("PromptSRC", "PROMPT_DEPTH_TEXT")])
+def test_a_name_that_both_have_is_the_checkouts(host, name, key):
+    """A depth of 0 reaches the checkout's own assertion, where ours would be refused as a key's value."""
+    keys = ["TRAINER.OPT.TUNED", name, f"TRAINER.{name.upper()}.{key}", 0]
+    host(PROMPTSRC, "OPT", f"theirs/{name}", *keys, recipe=name, fails="should be >=")
+
+
+def test_our_maple_takes_the_checkouts_config(host, work):
+    host(PROMPTSRC, "OpenWorldMaPLe", "maple", "TRAINER.MAPLE.PROMPT_DEPTH", 3, recipe="MaPLe")
+    result = result_in(work / "maple")
+    assert result["method"] == "MaPLe"
+    assert (result["settings"]["TRAINER.MAPLE.PROMPT_DEPTH"], result["settings"]["OPTIM.LR"]) == (3, 0.0035)
