@@ -37,7 +37,7 @@ def test_sorting_inside_the_inbox_twice(predict, decoop, tiny, copies):
     decoop("fit", "photos", "--backbone", tiny, "-o", "model", "--trainer", "CLIP")  # which is seldom sure
     plain = predict()
     floor = np.mean(sorted({row["probability"] for row in plain if row["label"]})[:2])
-    words = ["--min-probability", floor, "--sort-into", "inbox/sorted", *(["--copy"] if copies else [])]
+    words = ["--min-probability", floor, "--sort-into", "inbox/sorted", *([] if copies else ["--link"])]
     rows, found = predict(*words), contents("inbox/sorted")
     folders = [row["label"] or ("_doubtful" if row["listed_score"] >= 0.5 else "_none of these") for row in rows]
     assert {"_doubtful", "_none of these"} < set(folders)

@@ -93,7 +93,7 @@ class Sorter:
         if self.edited:
             log.warning(
                 f"These are links to files that have since been edited or overwritten: {listing(self.edited)}. Check "
-                "that they are in the right folder. With --copy, sorted files do not change with the inbox."
+                "that they are in the right folder. Without --link, sorted files do not change with the inbox."
             )
 
     def _leave(self, image: Path, key: str) -> str | None:

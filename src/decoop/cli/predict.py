@@ -31,8 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a web page on which to correct the labels")
-    parser.add_argument("--sort-into", type=Path, metavar="DIR", help="link each image into a folder for its label")
-    parser.add_argument("--copy", action="store_true", help="make --sort-into copy the images instead")
+    parser.add_argument("--sort-into", type=Path, metavar="DIR", help="copy each image into a folder for its label")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--copy", action="store_true", help="make --sort-into copy the images (the default)")
+    how.add_argument(
+        "--link", action="store_true", help="make hard links, which change when an original is overwritten"
+    )
     parser.add_argument("--no-cache", action="store_true", help="neither read nor save the images' embeddings")
 
 
@@ -45,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         classifier = options.load_classifier(args)
         from decoop.cli.predict_inbox import Inbox  # it needs torch, which a mistake in the arguments need not wait for
 
-        sorter = stack.enter_context(sorting_into(args.sort_into, copies=args.copy)) if args.sort_into else None
+        sorter = stack.enter_context(sorting_into(args.sort_into, copies=not args.link)) if args.sort_into else None
         inbox = Inbox(args, classifier, sorter)
         answers = classifier.stream(_images(args, lambda _: None), cached=not args.no_cache)
         shown = progress("Classifying", answers, total=count, unit="image", disable=sys.stdout.isatty())
@@ -61,8 +65,8 @@ def _check(args: argparse.Namespace) -> None:
         raise DecoopError("--top-k must be at least 1.")
     if not 0 <= args.min_probability <= 1:
         raise DecoopError("--min-probability must be from 0 to 1, such as 0.8.")
-    if args.copy and not args.sort_into:
-        raise DecoopError("--copy needs --sort-into DIR.")
+    if (args.copy or args.link) and not args.sort_into:
+        raise DecoopError(f"{'--copy' if args.copy else '--link'} needs --sort-into DIR.")
     if args.html:
         PAGE.check(args.html)
     if args.sort_into:

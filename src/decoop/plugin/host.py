@@ -51,7 +51,7 @@ class DasslHost(Host):
         self.cfg, trainer = cfg, method.__name__
         typed, others = chosen_keys(cfg)
         typed |= {"TRAINER.NAME": method, "OUTPUT_DIR": cfg.OUTPUT_DIR}
-        inner = (others | typed).get("TRAINER.SOFTDEPT.TUNED")
+        inner = (others | typed).get("TRAINER.SOFTDEPT.TUNED", "")
         if trainer == "SoftDePt" and inner in TRAINER_REGISTRY.registered_names() and _is_hosts(inner):
             hint = f" For decoop's own, write OpenWorld{inner}." if find_method(inner) else ""
             raise DecoopError(f"SoftDePt cannot go around the checkout's {inner}, whose features it cannot read.{hint}")
