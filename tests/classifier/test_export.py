@@ -16,6 +16,7 @@ from shallow import SHALLOW
 from decoop.api import Method, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.classifier.export import _Network
+from decoop.classifier.shrinking import shrink
 from decoop.errors import DecoopError
 from decoop.methods import BUILT_IN
 from decoop.training.method import without_detector
@@ -131,6 +132,15 @@ def test_a_small_file_rounds_the_tower_alone(decoop, tiny, photos, monkeypatch):
     with pytest.raises(DecoopError, match="cannot be exported small"):
         classifier.export("other.onnx", small=True)
     assert not Path("other.onnx").exists()
+
+
+def test_a_weight_is_made_small_before_it_is_split():
+    """The exporter does such a split itself for the tiny CLIP, and leaves it in the file for a real one."""
+    onnx = pytest.importorskip("onnx")
+    nodes = [onnx.helper.make_node("Split", ["weight"], ["queries", "embedding"], num_outputs=2)]
+    weight = onnx.numpy_helper.from_array(np.float32([[1, 0.25], [-200, 50]]), "weight")
+    shrink(graph := onnx.helper.make_graph(nodes, "tower", [], [], [weight]), "embedding")
+    assert onnx.numpy_helper.to_array(graph.initializer[0]).tolist() == [[127, 32], [-127, 32]]
 
 
 def test_names_alone_and_a_second_export_over_the_first(tiny, photos):

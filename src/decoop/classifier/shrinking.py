@@ -29,7 +29,7 @@ def shrink(graph: Any, last_output: str) -> None:
 
 
 def _weights(graph: Any, last_output: str) -> dict[str, int | tuple[int, ...]]:
-    """The second factor of each product, and the axes that the product sums over."""
+    """What may be the weight of a product, and the axes that the product sums over."""
     axes: dict[str, int | tuple[int, ...]] = {}
     for node in graph.node:
         if node.op_type in ("MatMul", "Gemm"):
@@ -37,6 +37,8 @@ def _weights(graph: Any, last_output: str) -> dict[str, int | tuple[int, ...]]:
             axes[node.input[1]] = -1 if is_transposed else -2
         elif node.op_type == "Conv":
             axes[node.input[1]] = (1, 2, 3)
+        elif node.op_type == "Split":  # CLIP keeps its queries', keys' and values' weights in one [outputs, inputs]
+            axes[node.input[0]] = -1
         if last_output in node.output:
             break
     return axes
