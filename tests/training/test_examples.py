@@ -16,6 +16,7 @@ from decoop.api import (
     Recipe,
     Shots,
     TrainingData,
+    Tuning,
     Views,
     without_detector,
 )
@@ -216,3 +217,80 @@ def test_the_first_of_several_views_is_the_image_itself(train, root, monkeypatch
     assert not np.allclose(others["probability"], plain["probability"], atol=1e-2)
     answers = OpenWorldClassifier.load("others").stream(root / image for image in others["images"])
     np.testing.assert_allclose([answer.probabilities.max() for answer in answers], others["probability"], atol=1e-4)
+
+
+class Term(Tuning):
+    matrix: Tensor
+    tower: str = "image"
+
+    def linear_term(self, tower, block, layer, x):
+        return x @ self.matrix if (tower, layer) == (self.tower, "merge") else None
+
+
+class Careless(Method):
+    """`keep` says what becomes of the tuning."""
+
+    kept: list[Term]
+
+    recipe = Recipe(epochs=1, batch_size=12, lr=0.1)
+    tower, pixels, term = "image", True, Term
+
+    @classmethod
+    def fit(cls, data, options):
+        term = cls.term(torch.zeros(32, 32, device=data.clip.device), cls.tower)
+        tuned = data.clip.tuned(term)
+        texts = tuned.name_encoder(TEMPLATE, data.classes.base)
+
+        def loss(batch):
+            return F.cross_entropy(
+                (tuned.encode_images(batch.pixels) if cls.pixels else batch.features) @ texts().T, batch.labels
+            )
+
+        data.minimise("term", loss, [term.matrix], pixels=cls.pixels)
+        return cls.keep(term)
+
+    @classmethod
+    def keep(cls, term):
+        return cls([term])
+
+    scorer = Norms.scorer
+
+
+def test_a_tuning_in_a_list_acts_at_test_time(train, tmp_path):
+    train("Careless", "run", "OPTIM.LR", 5)
+    train("CLIP", "frozen")
+    assert not np.allclose(*(predictions_in(tmp_path / run)["probability"] for run in ("run", "frozen")), atol=1e-2)
+
+
+def forgetting(cls, term):
+    model = cls([term])
+    model.tower = "text"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("mistake", "hooks", "message"),
+    [
+        ({"keep": classmethod(lambda cls, term: cls([]))}, {}, "would be tested without"),
+        ({"keep": classmethod(lambda cls, term: cls([term.matrix]))}, {}, "would be tested without"),
+        ({"keep": classmethod(lambda cls, term: cls([])), "tower": "text"}, {}, "would be tested without"),
+        ({"keep": classmethod(forgetting)}, {}, "sets tower, which is not a field"),
+        ({"pixels": False}, {}, "`batch.features` does not go through it"),
+        ({}, {"own_weights": lambda self: {"visual.proj": self.matrix + 1}}, "computes visual.proj anew"),
+        ({}, {"branch_beside": lambda self, tower, block, x, normed: x.mean(dim=-2, keepdim=True)}, "depends on other"),
+        ({}, {"branch_beside": lambda self, tower, block, x, normed: F.dropout(x)}, "or on chance"),
+    ],
+)
+def test_a_method_that_would_be_tested_otherwise_than_it_was_trained_is_stopped(train, mistake, hooks, message):
+    type("Mistaken", (Careless,), mistake | {"term": type("Term", (Term,), hooks)})
+    train("Mistaken", "run", fails=message)
+
+
+@pytest.mark.parametrize(("parent", "name"), [(Term, "token_before"), (Term, "image_feature"), (Norms, "test_view")])
+def test_a_misspelled_hook_is_refused(parent, name):
+    with pytest.raises(DecoopError, match="is never called"):
+        type("Misspelled", (parent,), {name: lambda self: None})
+
+
+def test_softdept_does_not_go_around_a_method_that_gives_it_nothing(train):
+    train("SoftDePt", "run", "TRAINER.SOFTDEPT.TUNED", "Voting", fails="gives none of its own")

@@ -130,6 +130,9 @@ def test_a_changed_method_is_not_finished_already(train, forget, tmp_path):
     forget()
     (tmp_path / "mine.py").write_text(ADAPTER.replace("a {}.", "the {}.") + BIRDS)
     train("mine:Adapter", "run", fails="SOURCE was")
+    train("mine:Adapter", "again", "--model-dir", "run", "--eval-only")
+    trained, again = (result_in(tmp_path / run)["settings"] for run in ("run", "again"))
+    assert again["SOURCE"] == trained["SOURCE"] != again["TESTED_SOURCE"]
 
 
 def test_loading_says_which_method_is_needed_and_imports_nothing(decoop, photos, tiny, forget, tmp_path):

@@ -89,6 +89,8 @@ class Backbone:
 
     def tuned(self, tuning: Tuning, *, is_trained: bool = False) -> "Backbone":
         """It reads the tuning's tensors at each pass, so one serves for the whole of a training."""
+        if not isinstance(tuning, Tuning):
+            raise DecoopError(f"`clip.tuned` takes one subclass of Tuning, and {type(tuning).__name__} is none.")
         if any(tuning is own for own in self.tunings):
             return self
         return Backbone(self.pretrained, self, tuning, is_trained and self.is_trained)
@@ -153,6 +155,8 @@ class Backbone:
 
     def encode_images(self, pixels: Tensor) -> Tensor:
         """[batch, height, width, 3] bytes -> unit features [batch, dim], with a gradient for the tuning."""
+        if pixels.ndim != 4:
+            raise DecoopError("`encode_images` takes `batch.pixels`, which needs `minimise(..., pixels=True)`.")
         return self.images.differentiable(pixels)
 
     @torch.no_grad()
@@ -228,6 +232,8 @@ class Backbone:
         """One hook serves both towers, so only calling it shows which it changes."""
         build = self.pretrained.image_tower if parts.hooks.tower == "image" else self.pretrained.text_tower
         if blocks := build(parts).blocks:
+            for block in blocks if self.is_trained else ():
+                parts.hooks.check_each_token_alone(block.number, block.width, block.hidden_width, self.device)
             return bool(parts.hooks.readers) or first_changed(blocks, parts) is not None
         return parts.hooks.may_answer()
 

@@ -81,6 +81,12 @@ class Pretrained:
 
     def parts(self, tower: Tower, tunings: Sequence[Tuning] = (), is_trained: bool = False) -> Parts:
         given = {name: value for tuning in tunings for name, value in tuning.own_weights().items()}
+        again = {name: value for tuning in tunings for name, value in tuning.own_weights().items()}
+        if computed := [name for name in given if given[name] is not again[name]]:
+            raise DecoopError(
+                f"`own_weights` computes {listing(computed)} anew, but a tower reads it only once. Return the stored "
+                "tensors themselves. To add something to a linear layer, use `linear_term`."
+            )
         known = self.weights("image") | self.weights("text") if given else {}
         if misfits := [name for name, value in given.items() if name not in known or value.shape != known[name].shape]:
             raise DecoopError(f"These weights do not fit {self.name}: {listing(misfits)}.")

@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sort-into", type=Path, metavar="DIR", help="copy each image into a folder for its label")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--copy", action="store_true", help="make --sort-into copy the images (the default)")
-    how.add_argument(
-        "--link", action="store_true", help="make hard links, which change with the originals"
-    )
+    how.add_argument("--link", action="store_true", help="make hard links, which change with the originals")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor save the images' embeddings")
 
 

@@ -182,7 +182,10 @@ class Config(Section):
         # Our defaults say nothing of how another program trained its checkpoint.
         unknown = {name for name, key in self.keys.items() if key.affects is Affects.TRAINING} | {WRAPPERS["OPT"]}
         known = {key: value for key, value in settings.items() if key in self.given or key not in unknown}
-        return known | {key: value for key, value in self.trained_with.items() if key not in self.keys}
+        known |= {key: value for key, value in self.trained_with.items() if key not in self.keys}
+        # The scorer is today's code, whatever the model was trained with.
+        edited = {key: now for key, now in self._source().items() if self.trained_with.get(key, now) != now}
+        return known | {f"TESTED_{key}": now for key, now in edited.items()}
 
     def unused(self) -> list[str]:
         idle = (key for key in self.from_files | self.typed if key not in self.keys and not key.endswith(".TUNED"))

@@ -99,7 +99,7 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
         return total / len(batch.rows)
 
     # To the loop, the draws are the shots of a single epoch.
-    history = History(parameters=data.history.parameters)
+    history = History(parameters=data.history.parameters, has_seen_pixels=True)
     draws = replace(data, shots=Shots(torch.empty(count, 0), labels[drawn]), recipe=None, history=history)
     draws.minimise(STAGE, loss_of, parameters, _RiseAndFall(1, options.batch_size, options.lr, "adamw"))
     return {name: value.detach().cpu() for name, value in norms.items()}

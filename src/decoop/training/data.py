@@ -12,8 +12,10 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.augmentation import View
+from decoop.backbone.towers.tuning import Tuning
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
+from decoop.training.closures import tunings_under_training
 from decoop.training.gradients import Draw, Loss
 from decoop.training.loop import Monitor, Stage
 from decoop.training.optimizers import Group, Optimizer
@@ -29,6 +31,8 @@ class History:
 
     calls: Counter[str] = field(default_factory=Counter)  # of `minimise`, by the stage's name
     parameters: dict[int, Tensor] = field(default_factory=dict)  # by `id`
+    tunings: list[Tuning] = field(default_factory=list)  # those that the latest stage trained
+    has_seen_pixels: bool = False
     has_validated: bool = False
 
 
@@ -108,8 +112,7 @@ class TrainingData:
         self.history.calls[stage] += 1
         call = self.history.calls[stage]
         name, optimizer = stage if call == 1 else f"{stage} ({call})", Optimizer(parameters, recipe)
-        self.clip.pretrained.refuse_edits()
-        self.history.parameters |= {id(parameter): parameter for parameter in optimizer.parameters}
+        self._note(loss_of, optimizer.parameters, pixels)
         validate = functools.partial(self.accuracy_of, model) if self.accuracy_of and model is not None else None
         self.history.has_validated |= validate is not None
         if self.recipe and not recipe.augments:  # a stage that says nothing of crops has the method's
@@ -127,3 +130,18 @@ class TrainingData:
         Stage(name, loss_of, optimizer, batches, rng_at, draw, replayable, state, after_epoch, validate).train(
             self.monitor
         )
+
+    def changes_images(self, tuning: Tuning) -> bool:
+        return self.clip.tuned(tuning).images is not self.clip.images
+
+    def _note(self, loss_of: Loss, parameters: Sequence[Tensor], pixels: bool) -> None:
+        history = self.history
+        self.clip.pretrained.refuse_edits()
+        history.parameters |= {id(parameter): parameter for parameter in parameters}
+        history.tunings = tunings_under_training(loss_of, parameters)
+        history.has_seen_pixels |= pixels
+        if not history.has_seen_pixels and any(map(self.changes_images, history.tunings)):
+            raise DecoopError(
+                "The tuning changes the image tower, and `batch.features` does not go through it. Give `minimise` "
+                "`pixels=True` and use `tuned.encode_images(batch.pixels)`, or return None for that tower."
+            )

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from decoop.errors import DecoopError
+from decoop.training.closures import state_of
 from decoop.training.gradients import Draw, Loss, Replayed, computed
-from decoop.training.hidden_state import state_of
 from decoop.training.optimizers import Optimizer
 from decoop.training.shots import Batches, sent
 from decoop.util.console import progress

@@ -1,8 +1,9 @@
 """What a method is: its options, how it is fitted, and how it scores images."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform, get_args
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.augmentation import Views
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.backbone.towers.tuning import Tuning
+from decoop.backbone.towers.tuning import Tuning, refuse_misspellings
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.inputs.reading import Reading
@@ -76,6 +77,9 @@ class Method:
         for field in dataclasses.fields(dataclasses.dataclass(cast(Any, cls))):
             if isinstance(field.type, type) and issubclass(field.type, nn.Module | np.ndarray):
                 raise DecoopError(f"A model file cannot store {cls.__name__}.{field.name}. Keep its tensors instead.")
+        refuse_misspellings(cls, ["test_views", "name_features"])
+        if inspect.isfunction(vars(cls).get("test_views")):
+            raise DecoopError(f"{cls.__name__}.test_views must be a value or a @property.")
         DEFINED[cls.__module__, cls.__qualname__] = cls
 
     @classmethod
@@ -119,15 +123,27 @@ class Method:
     def may_tune(cls) -> bool:
         """Whether it says, before it is fitted, that it has a tuning."""
         kinds = [cls, *(field.type for field in dataclasses.fields(cast(Any, cls)))]
+        for kind in kinds:
+            kinds += get_args(kind)
         return any(isinstance(kind, type) and issubclass(kind, Tuning) for kind in kinds)
 
 
 def with_tunings(method: Method, clip: Backbone) -> Backbone:
-    """With the method itself if it is a tuning, and with any of its fields that is one."""
-    parts = (part for part in fields_of(method).values() if not isinstance(part, Method))
-    for part in (method, *parts):
-        clip = clip.tuned(part, is_trained=True) if isinstance(part, Tuning) else clip
+    """With the method itself if it is a tuning, and with each tuning in its fields."""
+    for tuning in [*([method] if isinstance(method, Tuning) else []), *_tunings_in(fields_of(method))]:
+        clip = clip.tuned(tuning, is_trained=True)
     return clip
+
+
+def _tunings_in(value: Any) -> Iterator[Tuning]:
+    """Another method's are its own affair."""
+    if isinstance(value, Tuning) and not isinstance(value, Method):
+        yield value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Method):
+        yield from _tunings_in(fields_of(value))
+    elif isinstance(value, tuple | list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _tunings_in(part)
 
 
 def scorer_of(method: Method, clip: Backbone, classes: Classes) -> Scorer:

@@ -4,6 +4,7 @@ All of them treat each token alone, so the text tower's prefix trees survive the
 """
 
 import dataclasses
+import difflib
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast, dataclass_transform, get_args
 
@@ -37,12 +38,20 @@ class Top(NamedTuple):
     token_feature: Tensor  # [batch, dim]: those tokens, pooled and projected as the tower's own are
 
 
+def refuse_misspellings(subclass: type, hooks: Sequence[str]) -> None:
+    """A hook under another name would never be called, and nothing would show it."""
+    for name in vars(subclass).keys() - set(hooks):
+        for hook in difflib.get_close_matches(name, set(hooks) - vars(subclass).keys(), n=1, cutoff=0.9):
+            raise DecoopError(f"{subclass.__name__}.{name} is never called. Did you mean {hook}?")
+
+
 @dataclass_transform()
 class Tuning:
     """Override what you change: None leaves things as they are. Blocks count from 0. A subclass is a dataclass."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        refuse_misspellings(cls, [name for name in vars(Tuning) if not name.startswith("_")])
         if "__dataclass_fields__" not in vars(cls):  # a `Method` has them by now
             dataclasses.dataclass(cast(Any, cls))
 
@@ -58,7 +67,10 @@ class Tuning:
         return None
 
     def own_weights(self) -> dict[str, Tensor]:
-        """Tensors that stand in for the backbone's of these names, as `Backbone.copy_weights` gives them."""
+        """Tensors that stand in for the backbone's of these names, as `Backbone.copy_weights` gives them.
+
+        They must be the stored tensors themselves, and not the result of a computation.
+        """
         return {}
 
     def image_features(self, top: Top) -> Tensor:
@@ -82,7 +94,7 @@ class Hooks:
         def overriding(hook: str) -> list[Any]:
             return [getattr(own, hook) for own in tunings if getattr(type(own), hook) is not getattr(Tuning, hook)]
 
-        self.tower = tower
+        self.tower, self.tunings = tower, tunings
         self.for_tokens, self.branches = overriding("tokens_before"), overriding("branch_beside")
         self.terms, self.readers = overriding("linear_term"), overriding("image_features") if tower == "image" else []
         self.are_any = bool(self.for_tokens or self.branches or self.terms or self.readers)
@@ -102,6 +114,23 @@ class Hooks:
 
     def term(self, block: int, layer: Layer, x: Tensor) -> Tensor | None:
         return _total([hook(self.tower, block, layer, x) for hook in self.terms])
+
+    @torch.no_grad()
+    def check_each_token_alone(self, block: int, width: int, hidden_width: int, device: torch.device) -> None:
+        """Otherwise an answer would depend on the other images or names in a pass, or on chance."""
+
+        def answers(count: int) -> list[Tensor]:
+            x, hidden = (torch.arange(count * n, device=device).view(1, count, n).sin() for n in (width, hidden_width))
+            terms = [self.term(block, layer, hidden if layer == "contract" else x) for layer in get_args(Layer)]
+            present = (term for term in (*terms, self.branch(block, x, x)) if term is not None)
+            return [term.reshape(-1, term.shape[-1] if term.ndim else 1)[0] for term in present]
+
+        for alone, together in zip(answers(1), answers(3), strict=True):
+            if (alone - together).norm() > 1e-2 * alone.norm():
+                raise DecoopError(
+                    f"At block {block} of the {self.tower} tower, a hook's answer for one token depends on other "
+                    "tokens or on chance. Treat each token alone, and give dropout `training=torch.is_grad_enabled()`."
+                )
 
     def may_answer(self) -> bool:
         """For a tower of unknown sizes. A hook that trips over the made-up token was about to answer."""

@@ -70,6 +70,11 @@ class SoftDePt(Method):
         """The weights are rehearsed on the frozen towers, since the tuned ones have seen every shot."""
         plain, clip = cls.fit(data, options), with_tunings(tuned, data.clip)
         assert isinstance(plain, SoftDePt)
+        if clip is data.clip and type(tuned).name_features is Method.name_features:
+            raise DecoopError(
+                f"SoftDePt takes only the features of images and names from its TUNED method, and "
+                f"{type(tuned).__name__} gives none of its own. DePt can go around any method."
+            )
         features = data.shots.features if clip.images is data.clip.images else first(data.shots.encoded(clip))
         features, labels = features.float().cpu(), data.shots.labels.cpu()
         keep, texts = distinct(features, labels), tuned.name_features(clip, data.template, data.classes.base)
