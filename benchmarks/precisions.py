@@ -40,7 +40,7 @@ def imitated_bf16() -> Iterator[None]:
         shares = (query.float() @ key.float().mT / query.shape[-1] ** 0.5).softmax(dim=-1)
         return (shares.to(value.dtype).float() @ value.float()).to(value.dtype)
 
-    packing = {"_packing_pays": lambda: True, "can_pack": lambda _: True, "_packed": torch.Tensor.float}
+    packing = {"_packing_pays": lambda _: True, "can_pack": lambda _: True, "_packed": torch.Tensor.float}
     with (
         mock.patch.multiple(linear, _packed_product=product, **packing),
         mock.patch.object(F, "scaled_dot_product_attention", attention),

@@ -63,7 +63,7 @@ def test_packed_weights_give_torchs_outputs_and_gradients(monkeypatch, dtype, ac
         monkeypatch.setattr(linear, "can_pack", lambda _: True)
         monkeypatch.setattr(linear, "_packed", lambda weight: weight)
         monkeypatch.setattr(linear, "_packed_product", lambda *args: ACTIVATIONS[args[3]][0](F.linear(*args[:3])))
-    monkeypatch.setattr(linear, "_packing_pays", lambda: True)
+    monkeypatch.setattr(linear, "_packing_pays", lambda _: True)
     x, weight, bias = normal(2, 5, 64).requires_grad_(), normal(96, 64, seed=1) / 8, normal(96)
     layer, tolerance = FrozenLinear(weight, bias, dtype, scale=2), 0.02 if dtype == torch.bfloat16 else 1e-5
     found, wanted = layer(x, activation), ACTIVATIONS[activation][0](F.linear(x, 2 * weight, bias))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from decoop.backbone.towers.int8 import Int8Product
 
+FEW_ROWS = 300
 # Activation: its function, and the arguments that make oneDNN apply it within the product.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], tuple[str, list[float], str]]] = {
     "none": (lambda x: x, ("none", [], "")),
@@ -43,9 +44,10 @@ def can_pack(dtype: torch.dtype) -> bool:
         return False
 
 
-def _packing_pays() -> bool:
-    """With only AVX2, oneDNN's product is slower than torch's own, and far slower with an activation in it."""
-    return torch.backends.cpu.get_cpu_capability() != "AVX2"
+def _packing_pays(x: Tensor) -> bool:
+    """With only AVX2, torch's own product is the faster one, except in the small steps of tuning a prompt."""
+    is_small_step = x.requires_grad and x.numel() < FEW_ROWS * x.shape[-1]
+    return is_small_step or torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 def unquantised(dtype: torch.dtype) -> torch.dtype:
@@ -56,31 +58,35 @@ def unquantised(dtype: torch.dtype) -> torch.dtype:
 class FrozenLinear:
     """A linear layer that passes gradients to its input alone.
 
-    On most CPUs its weight is packed once into oneDNN's blocked layout, where torch would repack it on
-    every call. Its output stays in `dtype`, so attention does too; the residual stream is float32.
+    On a CPU its weight may be packed once into oneDNN's blocked layout, where torch would repack it on every call.
+    Its output stays in `dtype`, so attention does too; the residual stream is float32. Each form of the weight is
+    made on first use, so that a tower that is never run takes no further memory.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, scale: float = 1.0) -> None:
         self.source, self.scale = weight.detach(), scale  # [outputs, inputs]
         self.dtype, self.quantises = unquantised(dtype), dtype == torch.int8
         self.bias = None if bias is None else bias.detach().to(self.dtype)
-        self.packs = weight.is_cpu and _packing_pays() and can_pack(self.dtype)
-
-    @cached_property
-    def weight(self) -> Tensor:
-        """Made on first use, so that a tower that is never run takes no further memory."""
-        return _packed(self._scaled()) if self.packs else self._scaled()
-
-    @cached_property
-    def in_int8(self) -> Int8Product:
-        return Int8Product(self._scaled(), self.bias)
+        self.packs = weight.is_cpu and can_pack(self.dtype)
 
     def _scaled(self) -> Tensor:
         return (self.source if self.scale == 1 else self.source * self.scale).to(self.dtype)
 
     @cached_property
+    def weight(self) -> Tensor:
+        return self._scaled()
+
+    @cached_property
+    def packed(self) -> Tensor:
+        return _packed(self._scaled())
+
+    @cached_property
     def transposed(self) -> "FrozenLinear":
         return FrozenLinear(self.source.T, None, self.dtype, self.scale)
+
+    @cached_property
+    def in_int8(self) -> Int8Product:
+        return Int8Product(self._scaled(), self.bias)
 
     def __deepcopy__(self, memo: dict) -> "FrozenLinear":
         """It never changes, so copies of a tower share it and its packed weights."""
@@ -91,19 +97,22 @@ class FrozenLinear:
         x = x.to(self.dtype)
         if self.quantises and not x.requires_grad:
             return activate(self.in_int8(x))
-        if not self.packs:
-            return activate(F.linear(x, self.weight, self.bias))
+        if self.packs and _packing_pays(x):
+            return self.packed_product(x, activation)
+        return activate(F.linear(x, self.weight, self.bias))
+
+    def packed_product(self, x: Tensor, activation: str = "none") -> Tensor:
         if x.requires_grad:
-            return activate(_PackedProduct.apply(x, self))
-        return _packed_product(x, self.weight, self.bias, activation)
+            return ACTIVATIONS[activation][0](_PackedProduct.apply(x, self))
+        return _packed_product(x, self.packed, self.bias, activation)
 
 
 class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: FrozenLinear) -> Tensor:
         ctx.layer = layer
-        return _packed_product(x, layer.weight, layer.bias, "none")
+        return layer.packed_product(x.detach())
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.layer.transposed(gradient), None
+        return ctx.layer.transposed.packed_product(gradient), None
