@@ -21,7 +21,7 @@ from decoop.methods.clip_lora import CLIPLoRA
 from decoop.methods.skip_tuning import SkipTuning, order_by_class
 from decoop.training import gradients, loop
 from decoop.training.method import scorer_of, with_tunings
-from support import NAMES, picture, predictions_in, result_in
+from support import NAMES, picture, predictions_in, result_in, tiny_siglip
 
 each_method = pytest.mark.parametrize("trainer", SHALLOW)
 
@@ -141,6 +141,15 @@ def test_a_step_keeps_the_rules_of_recording(tiny_clip, monkeypatch, trainer):
 def test_options_that_do_not_fit_are_refused(train, trainer, key, value, message):
     keys = SHALLOW_OPTIONS[trainer] | {f"TRAINER.{trainer.upper()}.{key}": value}
     train(trainer, "run", *(word for pair in keys.items() for word in pair), fails=message)
+
+
+@each_method
+def test_siglip_and_a_single_class_are_refused(tiny_clip, trainer):
+    options = Config({"TRAINER.NAME": trainer, **SHALLOW_OPTIONS[trainer]}).options()
+    with pytest.raises(api.DecoopError, match="cannot use tiny SigLIP"):
+        options.check(TrainingData(tiny_siglip(), Classes(tuple(NAMES))))
+    with pytest.raises(api.DecoopError, match="at least two classes"):
+        options.check(TrainingData(tiny_clip, Classes(tuple(NAMES[:1]))))
 
 
 @pytest.mark.parametrize("trainer", [*SHALLOW, "LinearProbe"])

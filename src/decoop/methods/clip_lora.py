@@ -23,8 +23,8 @@ TEMPLATE = "a photo of a {}."  # the authors use it on every dataset
 
 
 class CLIPLoRA(Method, Tuning):
-    down: dict[str, Tensor]  # by tower, [blocks, 3, width, rank]; the three are the query's, the key's and the value's
-    up: dict[str, Tensor]  # [blocks, 3, rank, width]
+    down: dict[Tower, Tensor]  # [blocks, 3, width, rank]; the three are the query's, the key's and the value's
+    up: dict[Tower, Tensor]  # [blocks, 3, rank, width]
     scale: float
     dropout: float
 

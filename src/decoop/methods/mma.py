@@ -22,9 +22,9 @@ from decoop.util.fields import tensors_in
 
 
 class MMA(Method, Tuning):
-    down: dict[str, list[Dense]]  # by tower, a layer for each block that has a branch
+    down: dict[Tower, list[Dense]]  # a layer for each block that has a branch
     shared: list[Dense]
-    up: dict[str, list[Dense]]
+    up: dict[Tower, list[Dense]]
     first_block: int
     scale: float
     template: str

@@ -40,7 +40,7 @@ class Aligner:
 
 class MMRLpp(Method, Tuning):
     space: Tensor  # [tokens, space]
-    aligners: dict[str, Aligner]  # by tower
+    aligners: dict[Tower, Aligner]
     down: Tensor  # [width, rank] and [rank, dim]: what the second feature's projection has beyond CLIP's
     up: Tensor
     blocks: tuple[int, ...]

@@ -85,7 +85,7 @@ class SkipTuning(Method, Tuning):
             kept = kept_ranks[likeness.argsort(descending=True).argsort()].index_fill(0, batch.labels, True)
             return F.cross_entropy((clip.logit_scale * images @ texts().T).where(kept, -torch.inf), batch.labels)
 
-        parameters = [Group(list(image.values()), lr=options.image_lr), *text.values()]
+        parameters = [Group(image.values(), lr=options.image_lr), Group(text.values())]
         order = partial(order_by_class, data.shots.labels.cpu(), data.recipe.batch_size)
         data.minimise("blocks", loss, parameters, pixels=True, replayable=True, order=order, model=model)
         return model

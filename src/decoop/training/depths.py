@@ -10,7 +10,9 @@ TOWERS: tuple[Tower, ...] = ("image", "text")
 
 
 def check_towers(data: TrainingData, option: str = "", blocks: int = 1, towers: Sequence[Tower] = TOWERS) -> None:
-    """`blocks` is how many the method needs in each of `towers`, by its option of that name."""
+    """`blocks` is how many the method needs in each of `towers`, by its option of that name. Text must be CLIP's."""
+    if "text" in towers and (reason := data.clip.pretrained.why_no_prompts):
+        raise DecoopError(f"This trainer needs a CLIP such as ViT-B/16, and cannot use {data.clip.name}: {reason}.")
     for tower in towers:
         if blocks > (depth := data.clip.depth(tower)):
             raise DecoopError(
