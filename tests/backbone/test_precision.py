@@ -6,7 +6,9 @@ import torch.nn.functional as F
 
 from decoop.api import OpenWorldClassifier
 from decoop.backbone import precision
+from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.pretrained import load_pretrained
 from decoop.backbone.towers import linear
 from decoop.backbone.towers.int8 import Int8Product, cpu_has_int8
 from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear
@@ -49,6 +51,18 @@ def test_a_precision_is_used_where_it_is_fast(monkeypatch, device, wanted, cpu_d
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: fast)
     monkeypatch.setattr(precision, "cpu_has_int8", lambda: fast)
     assert precision.choose_dtype(wanted, torch.device(device), cpu_default) == expected
+
+
+def test_bf16_is_the_default_only_for_our_own_image_towers(tiny, monkeypatch):
+    def load_afresh(name, device, dtype=torch.float32):
+        return Backbone(load_pretrained(name, device, dtype))
+
+    monkeypatch.setattr(precision, "load_backbone", load_afresh)
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
+    assert precision.backbone_on(tiny, "cpu").dtype == torch.bfloat16
+    monkeypatch.setattr("decoop.backbone.towers.image.fast_vit", lambda *_: None)
+    assert precision.backbone_on(tiny, "cpu").dtype == torch.float32
+    assert precision.backbone_on(tiny, "cpu", "bf16").dtype == torch.bfloat16
 
 
 def test_an_unknown_precision_is_refused(tiny):

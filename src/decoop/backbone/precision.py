@@ -21,7 +21,11 @@ PRECISIONS = {
 def backbone_on(name: str, device: str = "", precision: str = "auto", *, cpu_default: str = "bf16") -> Backbone:
     """By default on the fastest device, in the fastest arithmetic there that leaves nearly all labels as they are."""
     chosen = choose_device(device)
-    return load_backbone(name, chosen, choose_dtype(precision, chosen, cpu_default))
+    dtype = choose_dtype(precision, chosen, cpu_default)
+    clip = load_backbone(name, chosen, dtype)
+    if precision == "auto" and dtype == torch.bfloat16 and not clip.images.vit:
+        return load_backbone(name, chosen)  # open_clip's own layers, as in a ResNet, also round the residual sums
+    return clip
 
 
 def choose_dtype(precision: str, device: torch.device, cpu_default: str) -> torch.dtype:
