@@ -98,7 +98,9 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder of JPEGs for each class")
     parser.add_argument("work", type=Path, help="keeps the models")
     parser.add_argument("--backbones", nargs="+", default=["SigLIP2-B/16", "ViT-B/16"])
-    parser.add_argument("--count", type=int, default=160, help="photos to time; with 0, only the models are made")
+    parser.add_argument(
+        "--count", type=int, default=128, help="photos to time; 1 shows the start, and 0 only makes the models"
+    )
     args = parser.parse_args()
     paths = random.Random(0).sample(every := sorted(args.photos.glob("*/*.jpg")), len(every))
     for backbone in args.backbones:
