@@ -29,7 +29,7 @@ def backbone_on(name: str, device: str = "", precision: str = "auto", *, cpu_def
 
 
 def choose_dtype(precision: str, device: torch.device, cpu_default: str) -> torch.dtype:
-    """A precision that would gain nothing on this device gives way to the device's default."""
+    """A precision that would gain nothing on this device gives way to fp16 on CUDA, and to float32 elsewhere."""
     if precision != "auto" and precision not in PRECISIONS:
         raise DecoopError(f"Unknown precision {precision!r}. Use fp32, fp16, bf16 or int8.")
     default = {"cuda": "fp16", "cpu": cpu_default}.get(device.type, "fp32")
