@@ -15,6 +15,10 @@ shorten_start_and_exit()
 import open_clip, torch, torchvision
 import decoop.api
 assert not {"timm", "torch._dynamo"} & sys.modules.keys()
+vision = {"timm_model_name": "test_vit", "timm_model_pretrained": False, "image_size": 160}
+model = open_clip.CLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
+assert model.encode_image(torch.ones(1, 3, 160, 160)).shape == (1, 32)
+assert "timm" in sys.modules and "torch._dynamo" not in sys.modules
 
 from decoop.config.registry import method_class
 method_class(sys.argv[1])
@@ -22,9 +26,6 @@ class Loss(open_clip.ClipLoss): pass
 assert issubclass(Loss, open_clip.ClipLoss) and type(open_clip.ClipLoss) is type
 assert isinstance(Loss(), open_clip.ClipLoss) and type(open_clip.ClipLoss()) is open_clip.loss.ClipLoss
 assert torchvision.ops.roi_align(torch.ones(1, 1, 4, 4), [torch.tensor([[0.0, 0, 2, 2]])], 1).item() == 1
-vision = {"timm_model_name": "test_vit", "timm_model_pretrained": False, "image_size": 160}
-model = open_clip.CLIP(32, vision, {"width": 32, "heads": 2, "layers": 1})
-assert model.encode_image(torch.ones(1, 3, 160, 160)).shape == (1, 32)
 """
 
 

@@ -1,7 +1,8 @@
 """Putting off the imports that open_clip makes and we seldom need. A user's own code gets the real modules."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -54,7 +55,8 @@ class _DeferringLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         def load(name: str) -> Any:
             if vars(module).pop("__getattr__", None):
-                self.loader.exec_module(module)
+                with _marking_lazily():
+                    self.loader.exec_module(module)
             return getattr(module, name)
 
         def stand_in(name: str) -> Any:
@@ -63,6 +65,19 @@ class _DeferringLoader(Loader):
             return load(name) if name.startswith("__") else _StandIn(lambda: load(name))
 
         vars(module)["__getattr__"] = stand_in
+
+
+@contextlib.contextmanager
+def _marking_lazily() -> Iterator[None]:
+    """timm marks functions for torch's compiler, which imports it. torch's own mark waits for their first call."""
+    import torch
+
+    mark = torch.compiler.disable
+    torch.compiler.disable = lambda fn=None, recursive=True, **_: torch._disable_dynamo(fn, recursive)
+    try:
+        yield
+    finally:
+        torch.compiler.disable = mark
 
 
 class _StandIn:
