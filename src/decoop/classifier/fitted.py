@@ -1,6 +1,6 @@
 """A model with its backbone, ready to score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -12,11 +12,13 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import JointEncoder
 from decoop.backbone.precision import backbone_on
-from decoop.classifier.fitting import checked_embeddings
+from decoop.classifier.examples import Examples, LeftOut, checked_embeddings
+from decoop.backbone.embedding.usable import embed_usable
+from decoop.inputs.labels import Label
 from decoop.config.reading import Flat
 from decoop.errors import DecoopError
 from decoop.inputs.arrays import Inputs
-from decoop.model.listed import Measure
+from decoop.model.listed import KindDetector, Measure
 from decoop.model.model import Model
 from decoop.model.provenance import image_digests
 from decoop.training.method import Prediction, Scorer
@@ -59,8 +61,31 @@ class Fitted:
 
     @cached_property
     def scorer(self) -> Scorer:
-        score, vectors = self.model.scorer(self.clip, self.model.classes), self.vectors
-        return lambda features: score(vectors.own(features))
+        method, vectors, pool = self.model.scorer(self.clip, self.model.classes), self.vectors, self.model.pool
+        if not pool and self.catch_all is None:
+            return lambda features: method(vectors.own(features))
+
+        def score(features: Tensor) -> Prediction:
+            log_probs, base_score = (part.float().cpu() for part in method(vectors.own(features)))
+            images = first(features).float().cpu()
+            return Prediction(self._with_catch_all(images, pool.refined(images, log_probs) if pool else log_probs), base_score)
+
+        return score
+
+    @property
+    def catch_all(self) -> int | None:
+        return self.model.listed.catch_all if isinstance(self.model.listed, KindDetector) else None
+
+    @cached_property
+    def detector(self) -> Measure | None:
+        return self.model.listed.scorer() if self.model.listed else None
+
+    def _with_catch_all(self, images: Tensor, log_probs: Tensor) -> Tensor:
+        """As far as an image seems to be of no class, it is of the one that is named for such images."""
+        if self.catch_all is None or not self.detector:
+            return log_probs
+        listed, is_catch_all = self.detector(images)[:, None], torch.arange(log_probs.shape[1]) == self.catch_all
+        return (listed * log_probs.exp() + (1 - listed) * is_catch_all).clamp(min=1e-30).log()
 
     def embed(self, inputs: Inputs, *, cached: bool) -> Tensor:
         """Unit features [images, dim] or [images, vectors, dim], on the CPU."""
@@ -76,6 +101,14 @@ class Fitted:
             )
         return torch.tensor(inputs, dtype=torch.float32).view(len(inputs), -1, self.clip.dim).squeeze(1)
 
+    def test_examples(self, inputs: Inputs, labels: Sequence[Label]) -> tuple[Examples, LeftOut]:
+        """Without the few images that cannot be used, or that the model was fitted on."""
+        if not isinstance(inputs, list):
+            return Examples(inputs, list(range(len(inputs))), self.embed(inputs, cached=True)), {}
+        seen = self.model.provenance.trained_on(image_digests(inputs))
+        places, features, left_out = embed_usable(self.encoder, inputs, labels, fitted_on=seen)
+        return Examples(inputs, places, features), left_out
+
     def transform(self, inputs: Inputs, *, cached: bool) -> np.ndarray:
         """[images, vectors * dim], which `embed` takes back."""
         embeddings = self.embed(inputs, cached=cached).flatten(1).numpy()
@@ -83,9 +116,9 @@ class Fitted:
             self.given_out.update(_marks(embeddings))
         return embeddings
 
-    @cached_property
+    @property
     def listed_scorer(self) -> Measure | None:
-        return self.model.listed.scorer() if self.model.listed else None
+        return self.detector if self.catch_all is None else lambda images: torch.ones_like(images[:, 0])
 
     @cached_property
     def columns(self) -> np.ndarray:

@@ -1,50 +1,47 @@
 """Fitting a trainer on labelled images or embeddings, with no run folder."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.encoding import ImageEncoder, JointEncoder
-from decoop.backbone.embedding.mismatches import check_embeddings, check_names_fit
-from decoop.backbone.vocabulary import encode_vocabulary
-from decoop.classifier.estimate import NO_ESTIMATE, Answers, Estimate, estimate, objection
-from decoop.config.backbone import open_backbone
+from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.mismatches import check_names_fit
+from decoop.backbone.kinds import prevailing_kind
+from decoop.backbone.readable_names import warn_of_unreadable_names
+from decoop.classifier.examples import Examples, LeftOut, labelled_and_junk, unlabelled_examples
+from decoop.classifier.fitted import Fitted
+from decoop.classifier.settings import Settings, config_of
+from decoop.config.backbone import open_backbone, wanted_precision
 from decoop.config.config import Config
-from decoop.config.keys import own_key
-from decoop.config.reading import Flat
-from decoop.datasets.embeddings import unit_length
-from decoop.datasets.sampling import by_class
 from decoop.errors import DecoopError
-from decoop.inputs.arrays import Inputs
+from decoop.inputs.arrays import Inputs, as_labels
 from decoop.inputs.classes import Classes
-from decoop.inputs.descriptions import LabelDescriptions, by_name, described_labels
-from decoop.inputs.labelled import refuse_two_labels
+from decoop.inputs.descriptions import by_name, described_labels
 from decoop.inputs.labels import ClassNames, Label, name_each, unknown_among
-from decoop.inputs.names import listing
+from decoop.inputs.names import name_key
+from decoop.inputs.own_reading import own_reading
 from decoop.inputs.reading import Reading
+from decoop.inputs.screening import left_out_notice
 from decoop.methods import DEFAULT_METHOD
-from decoop.methods.zeroshot import ZeroShot
-from decoop.model.listed import fit_detector
+from decoop.methods.softdept.batch import MAX_PAIRS
+from decoop.methods.softdept.few_shots import trusting_names_as_shown
+from decoop.methods.softdept.method import SoftDePt
+from decoop.model.listed import LISTED, fit_detector
 from decoop.model.model import Model
-from decoop.model.provenance import Provenance, image_digests
+from decoop.model.pool import Pool
+from decoop.model.provenance import Provenance
 from decoop.training.adaptation import adapt
 from decoop.training.data import PLAIN_TEMPLATE, TrainingData
-from decoop.training.scoring import score_batches
+from decoop.training.scoring import score_all
 from decoop.training.shots import Shots
 from decoop.training.unnamed import warn_of_unnamed, with_unnamed
-from decoop.training.vectors import is_plain
+from decoop.training.vectors import first
 from decoop.util.console import log
 
-BEST_BACKBONE = "SigLIP2-B/16"  # of those that cost no more than the papers' ViT-B/16
-FOLDS = 5
-RUN_KEYS = ("DATASET.", "OUTPUT_DIR", "RESUME", "TEST.")
+KIND_TEMPLATE = "a photo of a {{}}, a type of {}."
 
 
 @dataclass(frozen=True)
@@ -52,130 +49,99 @@ class Fitting:
     cfg: Config
     data: TrainingData
     labels: tuple[Label, ...]  # of `data.classes.names`
+    labelled: Examples  # in the order of the shots
+    junk: Examples
+    unlabelled: Examples
+    left_out: LeftOut
 
     @classmethod
     def of(
-        cls,
-        typed: Flat,
-        options: Mapping[str, Any],
-        inputs: Inputs,
-        labels: Sequence[Label],
-        new: Sequence[Label],
-        class_names: ClassNames | None = None,
-        descriptions: LabelDescriptions | None = None,
-        adapts: bool = False,
+        cls, settings: Settings, inputs: Inputs, labels: Sequence[Label], junk: Inputs, unlabelled: Inputs
     ) -> "Fitting":
-        """There may be no `inputs`, for names alone."""
-        if idle := [key for key in options if key.startswith(RUN_KEYS) and key != "DATASET.TEMPLATE"]:
-            raise DecoopError(f"{listing(idle)} is for `decoop train`. Fitting uses every image that it is given.")
-        cfg = Config({"DATASET.NUM_SHOTS": -1} | typed | dict(options))
-        if isinstance(inputs, list):
-            refuse_two_labels(inputs, labels)
-        elif "MODEL.BACKBONE.NAME" not in cfg.given:
-            raise DecoopError(
-                'Say which backbone made these embeddings, as in backbone="ViT-B/32". Several have the same size.'
-            )
-        if all(method.any_backbone for method in cfg.learners) and "MODEL.BACKBONE.NAME" not in cfg.given:
-            cfg = cfg.changed({"MODEL.BACKBONE.NAME": BEST_BACKBONE})
-        if adapts:
-            if not cfg.uses_shots:
-                raise DecoopError(f"{cfg.trainers[-1]} uses no images, so it cannot adapt the image tower to them.")
-            cfg = cfg.changed({own_key(cfg.method, "adapt"): True})
-        if not labels and cfg.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
-            raise DecoopError(f"{cfg.trainers[-1]} needs images. With names alone, use the default trainer.")
-        described = described_labels(descriptions, like=labels or new)
-        classes, every_label = _classes_of(labels, [*new, *described], class_names)
+        """Any of the inputs may be empty."""
+        cfg = config_of(settings, has_embeddings=not all(isinstance(part, list) for part in (inputs, unlabelled)))
+        new = as_labels(settings.new_classes)
+        described = described_labels(settings.descriptions, like=labels or new)
+        classes, every_label = _classes_of(labels, [*new, *described], settings.class_names)
+        _check_trainer(cfg, classes, has_unlabelled=len(unlabelled) > 0)
         texts = by_name(described, dict(zip(every_label, classes.names, strict=True)))
         clip = open_backbone(cfg, cfg.MODEL.BACKBONE.NAME, cpu_default="bf16").remembering({})
         data = cfg.training_data(clip, classes.described(texts), PLAIN_TEMPLATE)
-        if not labels:
-            return cls(cfg, data, every_label)
-        number_of = {label: number for number, label in enumerate(every_label)}
-        features, numbers = embed(clip, inputs, cached=True), torch.tensor([number_of[label] for label in labels])
-        check_names_fit(clip, data.template, data.classes.base, features, numbers)
-        # By class and content, so that neither the files' names nor their order changes the model.
-        order = np.lexsort((features.sum(dim=1).numpy(), numbers.numpy())).tolist()
-        images = [inputs[index] for index in order] if isinstance(inputs, list) else None
-        shots = Shots(features[order].to(clip.device), numbers[order].to(clip.device), images)
-        return cls(cfg, with_unnamed(dataclasses.replace(data, shots=shots)), every_label)
 
-    def fit(self, junk: Inputs | None = None) -> Model:
-        data, shots = self.data, self.data.shots
+        images = [image for part in (inputs, junk, unlabelled) if isinstance(part, list) for image in part]
+        encoder = ImageEncoder(clip, own_reading(images) if isinstance(inputs, list) else Reading())
+        labelled, others, left_out = labelled_and_junk(encoder, inputs, labels, junk)
+        pool, unusable = unlabelled_examples(encoder, unlabelled, np.append(labelled.digests(), others.digests()))
+        cfg, shots = _with_template_for(pool, cfg, data), dataclasses.replace(data.shots, reading=encoder.reading)
+        if labels:
+            number_of = {label: number for number, label in enumerate(every_label)}
+            numbers = torch.tensor([number_of[labels[place]] for place in labelled.places])
+            check_names_fit(clip, data.template, data.classes.base, labelled.features, numbers)
+            # By class and content, so that neither the files' names nor their order changes the model.
+            order = np.lexsort((labelled.features.sum(dim=1).numpy(), numbers.numpy())).tolist()
+            labelled, numbers = labelled[order], numbers[order].to(clip.device)
+            sources = labelled.inputs if isinstance(labelled.inputs, list) else None
+            shots = Shots(labelled.features.to(clip.device), numbers, sources, encoder.reading)
+        data = dataclasses.replace(data, shots=shots, template=cfg.values.get("DATASET.TEMPLATE") or data.template)
+        return cls(cfg, with_unnamed(data), every_label, labelled, others, pool, left_out | unusable)
+
+    def fit(self) -> Fitted:
+        cfg, data, junk = self.cfg, self.data, self.junk.features if self.junk else None
+        if self.left_out:
+            log.warning(left_out_notice(self.left_out))
         warn_of_unnamed(data, "--classes, or `descriptions` in Python")
-        digests = torch.from_numpy(image_digests(shots.images or shots.features.cpu().numpy()))
-        provenance, junk_features = Provenance(data.seed, digests=digests, labels=shots.labels.cpu()), None
-        if junk is not None:
-            junk_features = embed(data.clip, junk, cached=True)
-            junk_digests = _digests(junk, junk_features)
-            if both := int(provenance.trained_on(junk_digests).sum()):
-                raise DecoopError(f"{both} junk image(s) are also among the labelled ones. Keep each in one place.")
-            provenance = dataclasses.replace(provenance, digests=torch.cat([digests, torch.from_numpy(junk_digests)]))
-        if self.cfg.adapts:
+        warn_of_unreadable_names(data.clip, data.classes)
+        digests = torch.from_numpy(np.append(self.labelled.digests(), self.junk.digests()))
+        counts = {"left_out": len(self.left_out)}
+        provenance = Provenance(data.seed, shots=counts, digests=digests, labels=data.shots.labels.cpu())
+        if cfg.adapts:
+            if not isinstance(self.junk.inputs, list):
+                raise DecoopError("An adapted image tower takes images, and not embeddings.")
             data = adapt(data)
-            junk_features = None if junk is None else embed(data.clip, junk, cached=True)
-        model = Model.fit(self.cfg, data, provenance).with_texts(data.clip)
-        listed = fit_detector(data, encode_vocabulary(self.data.clip), junk_features)
-        return dataclasses.replace(model, labels=self.labels, listed=listed)
-
-    def estimate(self) -> Estimate | None:
-        """Cross-validation; with gradients to take, which is slow, its first fold alone."""
-        clip, classes, shots, folds = self.data.clip, self.data.classes, self.data.shots, self._folds()
-        zero_shot = ZeroShot((self.data.template,)).scorer(clip, classes)
-        truth: list[int] = []
-        best: tuple[list[Any], list[Any]] = [], []  # each held-out image's top class, by the model and by zero-shot
-        for fold in range(1 if self.data.recipe or self.cfg.adapts else FOLDS):
-            if (held := folds == fold).any():
-                rest, features = shots[(~held).nonzero()[:, 0].tolist()], (frozen := shots.features[held])
-                model = Model.fit(self.cfg, dataclasses.replace(self.data, shots=rest), Provenance())
-                if not is_plain(passes := model.passes(clip), clip):  # this fold's own tower, which has not seen them
-                    images = list(compress(shots.images or (), held.tolist()))
-                    features = JointEncoder([own.encoder(shots.reading) for own in passes])(images, cached=False)
-                scorers = (model.scorer(clip, classes), features), (zero_shot, frozen)
-                for own, (scorer, scored) in zip(best, scorers, strict=True):
-                    parts = score_batches(scorer, scored, clip.device, model.method.needs_whole_batch)
-                    own.extend(part.log_probs.max(dim=1) for part in parts)
-                truth += shots.labels[held].tolist()
-        reason: str | None = "that needs a class with two different images"
-        if truth:
-            labels, (fitted, by_names) = np.array(truth), (Answers.of(parts, truth) for parts in best)
-            if not (reason := objection(labels, fitted, by_names, ~self.data.named.numpy())):
-                return estimate(labels, fitted, by_names)
-        log.warning(NO_ESTIMATE.format(reason))
-        return None
-
-    def _folds(self) -> Tensor:
-        """Each image's fold. Copies share one, and a class's only picture is in none (-1)."""
-        every_feature, labels = self.data.shots.features.cpu(), self.data.shots.labels.cpu()
-        folds = torch.full_like(labels, -1)
-        for rows in by_class(labels.tolist()).values():
-            features = every_feature[rows]  # sorted, so copies are neighbours
-            is_another = (features[1:] * features[:-1]).sum(dim=1) < 1 - 1e-5
-            if is_another.any():
-                folds[rows] = torch.cat([folds.new_zeros(1), is_another.cumsum(dim=0)]) % FOLDS
-        return folds
+            junk = ImageEncoder(data.clip, data.shots.reading)(self.junk.inputs) if self.junk else None
+        model = fit_model(cfg, data, provenance).with_texts(data.clip)
+        model = dataclasses.replace(model, labels=self.labels, listed=fit_detector(data, junk))
+        hardware = {key: cfg.given[key] for key in ("DEVICE", "USE_CUDA") if key in cfg.given}
+        fitted = Fitted(model, model.backbone, hardware | {"PRECISION": wanted_precision(cfg)})
+        return _with_pool(fitted, self.unlabelled.inputs, data) if self.unlabelled else fitted
 
 
-def embed(clip: Backbone, inputs: Inputs, *, cached: bool) -> Tensor:
-    """Unit features [images, dim], on the CPU."""
-    if isinstance(inputs, list):
-        return ImageEncoder(clip, Reading())(inputs, cached=cached)
-    if clip.has_tuned_images:
-        raise DecoopError("An adapted image tower takes images, and not embeddings.")
-    return checked_embeddings(clip, inputs)
+def fit_model(cfg: Config, data: TrainingData, provenance: Provenance) -> Model:
+    model = Model.fit(cfg, data, provenance)
+    if not isinstance(model.method, SoftDePt) or model.method.tuned:
+        return model
+    return dataclasses.replace(model, method=trusting_names_as_shown(model.method, data))
 
 
-def checked_embeddings(clip: Backbone, embeddings: np.ndarray) -> Tensor:
-    check_embeddings(clip, features := torch.from_numpy(unit_length(embeddings)))
-    return features
+def _check_trainer(cfg: Config, classes: Classes, *, has_unlabelled: bool) -> None:
+    if cfg.uses_shots and cfg.trainers != [DEFAULT_METHOD]:
+        if not classes.base:
+            raise DecoopError(f"{cfg.trainers[-1]} needs images. With names alone, use the default trainer.")
+        if len(classes.names) == 1:
+            raise DecoopError(f"{cfg.trainers[-1]} cannot learn from only one class. Use the default trainer.")
+    if has_unlabelled and cfg.values.get("TRAINER.SOFTDEPT.TRANSDUCTIVE"):
+        raise DecoopError("A transductive model learns from each batch that it answers. Give it no unlabelled images.")
 
 
-def count_fitted_on(provenance: Provenance, inputs: Inputs, features: Tensor) -> int:
-    return int(provenance.trained_on(_digests(inputs, features)).sum())
+def _with_template_for(pool: Examples, cfg: Config, data: TrainingData) -> Config:
+    """Says what kind of thing the names are names of, unless the user has. Without it, `peacock` is a bird."""
+    if not pool or "DATASET.TEMPLATE" in cfg.given or not any(method.uses_template for method in cfg.learners):
+        return cfg
+    kind = prevailing_kind(data.clip, pool.features)
+    if kind is None or kind in map(name_key, data.classes.names):  # beside the class `cat`, a dog is no type of cat
+        return cfg
+    return cfg.changed({"DATASET.TEMPLATE": KIND_TEMPLATE.format(kind)})
 
 
-def _digests(inputs: Inputs, features: Tensor) -> np.ndarray:
-    """Embeddings are known by their unit-length form, which is what a model is fitted on."""
-    return image_digests(inputs if isinstance(inputs, list) else features.numpy())
+def _with_pool(fitted: Fitted, unlabelled: Inputs, data: TrainingData) -> Fitted:
+    """It learns only from the images that seem to be of some class."""
+    features = fitted.embed(unlabelled, cached=True)[: MAX_PAIRS // len(data.classes.names)]
+    scores = fitted.listed_scores(features)
+    features = features[torch.from_numpy(np.asarray(scores) >= LISTED)]
+    if len(features) < 2:
+        return fitted
+    pool = Pool.of(first(features), score_all(fitted.scorer, features, data.clip.device).log_probs, data)
+    return dataclasses.replace(fitted, model=dataclasses.replace(fitted.model, pool=pool))
 
 
 def _classes_of(
@@ -186,7 +152,5 @@ def _classes_of(
     names = name_each([*labels, *new], class_names)
     if not names:
         raise DecoopError("There is nothing to fit. Give labelled images, or the names of classes.")
-    if len(names) < 2:
-        raise DecoopError(f"There is only one class, {next(iter(names))!r}. Add images of another, or a new name.")
     base = sorted(set(labels), key=names.__getitem__)
     return Classes(*(tuple(names[label] for label in group) for group in (base, new))), (*base, *new)

@@ -3,7 +3,8 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from decoop.cli import options
 from decoop.errors import DecoopError
@@ -11,6 +12,10 @@ from decoop.evaluation.metrics import class_metrics, compute_metrics
 from decoop.util.console import log
 from decoop.util.outputs import FIGURE
 from decoop.util.tabular import markdown
+from decoop.inputs.screening import left_out_notice, refuse_too_many
+
+if TYPE_CHECKING:
+    from decoop.classifier.classifier import Classifier
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
 
     classes, labels = classifier.model_.classes, list(map(str, classifier.model_.labels))
     sources = options.labelled_images(args, known=labels)
-    images, junk = sources.labelled, classifier.transform(sources.junk, cached=True) if sources.junk else None
+    readable = _readable(classifier, sources.junk) if sources.junk else []
+    images, junk = sources.labelled, classifier.transform(readable, cached=True) if readable else None
     junk_scores = None if junk is None else classifier.listed_score(junk)
     if not images.paths:
         _print(unlisted_metrics(None, junk_scores), [], [], args.format)
@@ -43,6 +49,8 @@ def run(args: argparse.Namespace) -> None:
     answers = Answers.of(outcomes)
     metrics = {"labelled_right": answers.labelled_right()} | compute_metrics(outcomes)
     metrics |= unlisted_metrics(outcomes.listed_score, junk_scores)
+    if left_out := len(images.paths) - len(outcomes.labels):
+        metrics["left_out"] = left_out
     rows = [
         {
             "class": labels[label],
@@ -61,11 +69,22 @@ def run(args: argparse.Namespace) -> None:
     log.info(f"Wrote the confusion matrix to {picture}.")
 
 
+def _readable(classifier: "Classifier", images: Sequence[Any]) -> list[Any]:
+    from decoop.classifier.classifier import Unreadable
+
+    answers = list(classifier.stream(images, cached=True))
+    left_out = {str(answer.image): answer.reason for answer in answers if isinstance(answer, Unreadable)}
+    refuse_too_many(left_out, len(images))
+    if left_out:
+        log.warning(left_out_notice(left_out))
+    return [answer.image for answer in answers if not isinstance(answer, Unreadable)]
+
+
 def _print(metrics: dict[str, float], rows: list[dict[str, Any]], coverage: list[dict[str, Any]], form: str) -> None:
     if form == "json":
         print(json.dumps({"metrics": metrics, "classes": rows, "coverage": coverage}, indent=1))
         return
-    print(markdown(["metric", "%"], [[name, f"{value:.2f}"] for name, value in metrics.items()]))
+    print(markdown(["metric", "%"], [[name, f"{value} images" if name == "left_out" else f"{value:.2f}"] for name, value in metrics.items()]))
     if rows:
         cells = [[*map(str, list(row.values())[:3]), f"{row['accuracy']:.2f}"] for row in rows]
         print("", markdown(list(rows[0]), cells), sep="\n")

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone, NameFeatures
+from decoop.backbone.readable_names import told_apart, warn_of_unreadable_names
 from decoop.config.config import Config
 from decoop.config.keys import WRAPPERS, Affects
 from decoop.config.registry import users_methods
@@ -25,7 +26,9 @@ from decoop.inputs.reading import Reading
 from decoop.methods.dept import DePt
 from decoop.model import storage
 from decoop.model.fitting import fit_method
-from decoop.model.listed import ListedDetector
+from decoop.model.listed import KindDetector
+from decoop.model.listed_format2 import ListedDetector
+from decoop.model.pool import Pool
 from decoop.model.provenance import Provenance
 from decoop.training.adaptation import Norms, adapt, layer_norms, with_norms
 from decoop.training.data import TrainingData
@@ -49,11 +52,12 @@ class Model:
     provenance: Provenance = field(default_factory=Provenance)
     labels: tuple[Label, ...] = ()  # what the user calls each of `classes.names`, which is what the backbone reads
     descriptions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by `name_key`
-    listed: ListedDetector | None = None  # only `decoop fit` makes one
+    listed: KindDetector | ListedDetector | None = None  # only `decoop fit` makes one
     norms: Norms = field(default_factory=dict)  # of the image tower, if it was adapted
     # For each template, names and their features [names, dim], which spare the scorer the text tower.
     texts: dict[str, tuple[tuple[str, ...], Tensor]] = field(default_factory=dict)
     reading: Reading = field(default_factory=Reading)
+    pool: Pool | None = None  # from `decoop fit --unlabelled`
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -96,7 +100,10 @@ class Model:
 
     def with_classes(self, clip: Backbone, names: dict[Label, str], descriptions: Descriptions) -> "Model":
         """With further classes that have no images."""
-        added = Classes((), described(list(names.values()), descriptions))
+        every = Classes(self.classes.base, (*self.classes.new, *names.values()))
+        classes = told_apart(clip, every.described({**self.descriptions, **descriptions}), fixed=self.classes.names)
+        warn_of_unreadable_names(clip, classes)
+        added = Classes((), classes.new[len(self.classes.new) :])
         return dataclasses.replace(
             self,
             classes=Classes(self.classes.base, self.classes.new + added.new),

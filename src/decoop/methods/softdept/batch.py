@@ -1,6 +1,7 @@
-"""Transductive SoftDePt: the unlabelled batch corrects the class means, above all the predicted ones."""
+"""Learning from a batch of unlabelled images: it corrects the class means, above all the predicted ones."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -33,41 +34,64 @@ def plain_in_parts(plain: Callable[[Tensor], Tensor], images: Tensor, num_classe
     return log_probs
 
 
-def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base: Summary) -> Tensor:
-    """Expectation-maximisation from the `plain` log-probabilities [images, classes], which it replaces.
+@dataclass(frozen=True)
+class Clusters:
+    """Where the classes lie among a batch's images."""
 
-    `images` and the classes' `anchors` [classes, dim] are measured from the centre of the base classes.
-    `counts` [classes] is the number of shots behind each anchor, or 0 where it is predicted.
+    whitener: Tensor  # [dim, dim]
+    means: Tensor  # [classes, dim], whitened
+    sizes: Tensor  # [classes], in images of the batch
+    mass: Tensor  # [classes], behind each mean: those images, and its anchor
+    trust: float  # from 0 to 1: how far the batch has a say
+
+    def log_probs(self, plain: Tensor, images: Tensor, membership: Tensor) -> Tensor:
+        """[images, classes]. An image never votes for itself: one mistake would found a class and confirm it."""
+        look = _cosine_without_self(images @ self.whitener, self.means, membership / self.mass)
+        others = (self.sizes - membership).clamp(min=0)
+        logits = PLAIN_WEIGHT * plain + LOOK_WEIGHT * look + SHARE_WEIGHT * others.log1p()
+        return torch.lerp(plain, logits, self.trust).log_softmax(dim=1)
+
+
+def cluster(
+    plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base: Summary | None
+) -> tuple[Tensor, Clusters]:
+    """Expectation-maximisation from the `plain` log-probabilities [images, classes]. It also gives the memberships.
+
+    `images` and the classes' `anchors` [classes, dim] are measured from the same centre. `counts` [classes] is the
+    number of shots behind each anchor, or 0 where it is predicted.
     """
-    if len(images) < 2:
-        return plain
     anchor_mass = counts.where(counts > 0, PREDICTION_SHOTS)
     second_moment = images.T @ images
+    shots_scatter, freedom = (base.scatter, base.freedom) if base else (0, 0)
     # The floor keeps out subnormal numbers, which slow a CPU many times over.
-    state = plain.clamp(min=-25).exp_()  # each image's memberships; after the last round, its log-probabilities
-    parts = _parts(state, plain, images)
-    for rounds_left in reversed(range(ROUNDS)):
-        sizes, sums = state.sum(dim=0), state.T @ images
+    memberships = plain.clamp(min=-25).exp_()
+    parts = _parts(memberships, plain, images)
+
+    def measure() -> Clusters:
+        sizes, sums = memberships.sum(dim=0), memberships.T @ images
         mass = sizes + anchor_mass
         means = (sums + anchor_mass[:, None] * anchors) / mass[:, None]
         scatter = second_moment - sums.T @ means - means.T @ sums + (means.T * sizes) @ means
-        whiten = whitener(base.scatter + scatter, base.freedom + len(images), means)
-        whitened_means = means @ whiten
-
+        whiten = whitener(shots_scatter + scatter, freedom + len(images), means)
         # The batch has a say as far as images have classmates in it, so a small one changes little.
         classmates = sum(float((own * (sizes - own).clamp(min=0)).sum()) for own, _, _ in parts) / len(images)
-        trust = classmates / (classmates + HALF_TRUST_CLASSMATES)
+        return Clusters(whiten, means @ whiten, sizes, mass, classmates / (classmates + HALF_TRUST_CLASSMATES))
 
+    for _ in range(ROUNDS - 1):
+        clusters = measure()
         for membership, start, features in parts:
-            # An image never votes for itself: one mistake would otherwise found a class and confirm it.
-            look = _cosine_without_self(features @ whiten, whitened_means, membership / mass)
-            others = (sizes - membership).clamp(min=0)  # [images, classes]
-            logits = PLAIN_WEIGHT * start + LOOK_WEIGHT * look + SHARE_WEIGHT * others.log1p()
-            log_probs = torch.lerp(start, logits, trust).log_softmax(dim=1)
-            if rounds_left:
-                membership.copy_(log_probs.clamp(min=-25).exp())
-            else:  # rounds that feed on their own answers end too sure of them. This changes no label
-                membership.copy_((log_probs / (1 + trust)).log_softmax(dim=1))
+            membership.copy_(clusters.log_probs(start, features, membership).clamp(min=-25).exp())
+    return memberships, measure()
+
+
+def refine(plain: Tensor, images: Tensor, anchors: Tensor, counts: Tensor, base: Summary) -> Tensor:
+    """The batch's own log-probabilities [images, classes] after `cluster`, whose arguments these are."""
+    if len(images) < 2:
+        return plain
+    state, clusters = cluster(plain, images, anchors, counts, base)
+    for rows, start, features in _parts(state, plain, images):  # in place of the memberships, to save their memory
+        # Rounds that feed on their own answers end too sure of them. The division changes no label.
+        rows.copy_((clusters.log_probs(start, features, rows) / (1 + clusters.trust)).log_softmax(dim=1))
     return state
 
 
