@@ -12,7 +12,7 @@ from decoop.api import Answer, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.errors import DecoopError
 from decoop.inputs.reading import Reading
-from support import PROJECT, write_picture
+from support import PROJECT, write_picture, write_photos
 
 
 @pytest.fixture
@@ -75,6 +75,16 @@ def test_a_transductive_model_streams_the_batch_as_a_whole(classifier, data):
     np.testing.assert_allclose(streamed, classifier.predict_proba(batch), atol=1e-3)
 
 
+def test_files_go_through_the_cache_and_pictures_in_memory_do_not(classifier, data, tmp_path, monkeypatch):
+    classifier.fit(*data)
+    files = sorted(write_photos(tmp_path / "unseen", numbers=range(20, 50)).rglob("*.png"))
+    encoder, calls = type(classifier._fitted().encoder), []
+    call = encoder.__call__
+    monkeypatch.setattr(encoder, "__call__", lambda *given, cached: calls.append(cached) or call(*given, cached=cached))
+    assert (classifier.predict(files) == classifier.predict([file.read_bytes() for file in files])).all()
+    assert calls == [True, False]
+
+
 def test_mistakes_are_explained(classifier, data):
     paths, labels = data
     for mistake, message in [
@@ -82,7 +92,7 @@ def test_mistakes_are_explained(classifier, data):
         (lambda: classifier.fit(paths, range(18)), "both strings, as 'lynx', and numbers"),
         (lambda: classifier.fit(paths, [*labels[1:], None]), "Is None a missing label"),
         (lambda: classifier.fit(paths, ["red_fox ", *labels[1:]]), "differ only in case or spacing"),
-        (lambda: classifier.fit([paths[-1], *paths[1:]], labels), "same file is in two classes"),
+        (lambda: classifier.fit(18 * paths[:1], labels), "can be used"),
         (lambda: classifier.fit(pd.DataFrame({"a": paths, "b": labels}), labels), "only the column of images"),
         (lambda: OpenWorldClassifier().fit(np.ones((18, 512)), labels), "which backbone made these"),
         (lambda: classifier.fit(paths, labels[1:]), "18 images but 17 labels"),

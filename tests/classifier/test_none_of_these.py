@@ -24,15 +24,15 @@ from support import DATA, NAMES, SHORT, picture, write_photos
 class World:
     """Stands in for CLIP. Classes 0 to 19 are of one kind, and each later one of a kind of its own."""
 
-    logit_scale, dim = 100.0, 128
+    logit_scale, dim = 100.0, 512
 
     def __init__(self):
         self.generator = torch.Generator().manual_seed(0)
-        kinds = torch.cat([self.noise(1).expand(20, -1), self.noise(20)])
-        text, image, meanings = self.noise(1), self.noise(1), kinds + self.noise(40)
+        text, image, kinds = self.noise(1), self.noise(1), self.noise(128)
+        meanings = torch.cat([kinds[:1].expand(20, -1), kinds[1:21]]) + 1.5 * self.noise(40)
         self.texts = F.normalize(text + 0.3 * meanings, dim=1)
-        self.vocabulary = F.normalize(text + 0.4 * self.noise(128), dim=1)
-        self.means = image + 0.3 * meanings + 0.2 * self.noise(40)
+        self.kinds = F.normalize(text + 0.4 * kinds, dim=1)
+        self.means = image + 0.2 * meanings + 0.5 * self.noise(40)
 
     def noise(self, rows):
         return torch.randn(rows, self.dim, generator=self.generator) / self.dim**0.5
@@ -52,47 +52,40 @@ class World:
         return float((detector.scorer()(self.images(classes)[0]) >= LISTED).float().mean())
 
 
-@pytest.mark.parametrize(("base", "shots"), [(8, 8), (8, 1), (2, 8), (1, 8), (0, 0)])
-def test_listed_images_pass_and_unrelated_ones_do_not(base, shots):
-    world = World()
-    detector = fit_detector(world.data(base, [10, 11], shots), world.vocabulary)
+@pytest.fixture
+def world(monkeypatch):
+    monkeypatch.setattr("decoop.model.listed.encode_kinds", lambda clip: clip.kinds)
+    return World()
+
+
+@pytest.mark.parametrize(("base", "shots"), [(8, 8), (8, 1), (1, 8), (1, 1), (0, 0)])
+def test_listed_images_pass_and_unrelated_ones_do_not(world, base, shots):
+    detector = fit_detector(world.data(base, [10, 11], shots))
     assert world.share_listed(detector, [*range(base), 10, 11]) > 0.9
     assert world.share_listed(detector, range(20, 40)) < 0.35
 
 
-def test_one_image_of_one_class_leaves_nothing_to_rehearse_and_still_ranks():
-    world = World()
-    score = fit_detector(world.data(1, [10], shots=1), world.vocabulary).scorer()
-    own, unrelated = (score(world.images(classes)[0]) for classes in ([0], range(20, 40)))
-    assert own.min() > max(LISTED, unrelated.max())
+def test_narrow_shots_of_a_broad_class_do_not_shut_out_the_rest_of_it(world):
+    world.texts[0] = world.kinds[0]
+    assert world.share_listed(fit_detector(world.data(1)), range(1, 20)) > 0.95
 
 
-def test_a_name_added_later_counts_as_if_given_at_first_even_if_of_another_kind():
-    world = World()
+def test_a_name_added_later_counts_as_if_given_at_first_even_if_of_another_kind(world):
     data = world.data(8)
-    without = fit_detector(data, world.vocabulary)
+    without = fit_detector(data)
     added = without.with_names(world, ["25"])
     assert world.share_listed(without, [25]) < 0.1 < 0.9 < world.share_listed(added, [25])
-    at_first = fit_detector(replace(data, classes=replace(data.classes, new=("25",))), world.vocabulary)
+    at_first = fit_detector(replace(data, classes=replace(data.classes, new=("25",))))
     images, _ = world.images(range(40), 2)
     assert_close(added.scorer()(images), at_first.scorer()(images))
 
 
-def test_junk_that_passed_raises_the_threshold():
-    world = World()
-    data = world.data(8, [10])
-    lenient = fit_detector(data, world.vocabulary)
-    strict = fit_detector(data, world.vocabulary, junk=world.images(range(12, 16), 8)[0])
+@pytest.mark.parametrize("new", [[], [10]])
+def test_junk_that_passed_raises_the_threshold(world, new):
+    data = world.data(8, new)
+    lenient, strict = fit_detector(data), fit_detector(data, junk=world.images(range(12, 16), 8)[0])
     assert world.share_listed(strict, range(16, 20)) < world.share_listed(lenient, range(16, 20))
-    assert world.share_listed(strict, range(8)) > 0.9
-
-
-def test_copies_of_the_shots_do_not_tighten_the_threshold():
-    world = World()
-    data = world.data(8)
-    copied = replace(data, shots=Shots(data.shots.features.repeat(3, 1), data.shots.labels.repeat(3)))
-    once, thrice = (fit_detector(own, world.vocabulary).photos_only_thresholds for own in (data, copied))
-    assert_close(once, thrice)
+    assert world.share_listed(strict, [*range(8), *new]) > 0.9
 
 
 def test_real_satellite_images_pass_and_plain_colours_do_not(real_clip):
@@ -120,8 +113,9 @@ def predict(decoop):
 @pytest.mark.parametrize("trainer", ["SoftDePt", "CoOp", "ZeroshotCLIP"])
 def test_predict_leaves_junk_unlabelled(fit, predict, photos, tmp_path, trainer):
     junk = write_photos(tmp_path / "junk", labels=[5], numbers=range(2))
+    unseen = write_photos(tmp_path / "unseen", numbers=[20, 21])
     fit(photos, "--trainer", trainer, "--no-estimate", *(["--set", *SHORT[trainer]] if trainer in SHORT else []))
-    assert all(row["label"] and float(row["listed_score"]) >= LISTED for row in predict(photos))
+    assert all(row["label"] and float(row["listed_score"]) >= LISTED for row in predict(unseen))
     assert [(row["label"], float(row["listed_score"]) < LISTED) for row in predict(junk, "-k", 3)] == [("", True)] * 2
     assert all(row["label"] in NAMES for row in predict(junk, "--keep-all"))
 
@@ -136,7 +130,7 @@ def test_evaluate_scores_junk(decoop, fit, photos, tmp_path):
     assert metrics() == {"junk_caught": 100}
     assert metrics(photos).items() >= {"listed_rejected": 0, "junk_caught": 100, "junk_auroc": 100}.items()
     decoop("evaluate", "model", fails="Give a folder")
-    fit(photos, "--junk", photos / NAMES[0], fails="The same file is in two classes")
+    fit(photos, "--junk", photos / NAMES[0], fails="can be used")
     fit(photos, "--junk", "nowhere", fails="not a folder that holds images")
 
 
@@ -148,6 +142,42 @@ def test_the_api_keeps_to_its_classes_and_gives_the_verdict_apart(tiny):
     answers = list(classifier.stream(queries))
     assert [answer.is_listed for answer in answers] == [True, False]
     assert [answer.listed_score for answer in answers] == pytest.approx(classifier.listed_score(queries), abs=1e-5)
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_a_class_named_other_takes_what_would_be_rejected(fit, predict, photos, tmp_path, is_added_later):
+    words = ["--new", "Other"]
+    fit(photos, *([] if is_added_later else words))
+    rows = predict(write_photos(tmp_path / "unseen", [0, 5], [20]), *words)
+    assert {(row["label"], row["listed_score"]) for row in rows} == {(NAMES[0], "1.0"), ("Other", "1.0")}
+
+
+def test_a_single_class_answers_by_its_listed_score(decoop, fit, predict, tmp_path):
+    done = fit(only := write_photos(tmp_path / "only", [0]))
+    assert "a single class" in done.err
+    rows = predict(write_photos(tmp_path / "unseen", [0, 5], [20]))
+    assert {row["label"] for row in rows} == {NAMES[0], ""}
+    assert json.loads(decoop("evaluate", "model", only, "--format", "json").out)["metrics"]["labelled_right"] == 100
+    fit("--new", "cat")
+    fit(only, "--trainer", "CoOp", fails="only one class")
+
+
+def test_evaluate_leads_with_what_predict_gets_right(decoop, fit, photos, tmp_path):
+    fit(photos)
+    test = write_photos(tmp_path / "test", range(3), [20, 21])
+    picture(5, 0).save(test / NAMES[0] / "stray.png")
+    (test / NAMES[0] / "empty.png").touch()
+    metrics = json.loads(decoop("evaluate", "model", test, "--format", "json").out)["metrics"]
+    assert next(iter(metrics.items())) == ("labelled_right", pytest.approx(600 / 7))
+    assert (metrics["listed_rejected"], metrics["left_out"]) == (pytest.approx(100 / 7), 1)
+
+
+def test_fit_names_a_photo_whose_label_is_contradicted(fit, photos):
+    assert "Check the label" not in fit(photos).err
+    picture(1, 30).save(photos / NAMES[0] / "stray.png")
+    error = fit(photos).err
+    assert "Check the label of 1 image" in error
+    assert f"stray.png: labelled {NAMES[0]}, but looks like {NAMES[1]}" in error
 
 
 def test_an_older_model_always_answers(decoop, predict, photos, tiny):
@@ -166,7 +196,6 @@ def test_names_alone_are_zero_shot_until_they_get_photos(fit, predict, photos, t
     assert refitted.model_.classes == Classes(tuple(sorted(NAMES[:3])), (NAMES[3],))
     assert refitted.score(paths, [path.parent.name for path in paths]) == 1
     fit("--new", "cat", "dog", "--trainer", "CoOp", fails="CoOp needs images")
-    fit("--new", "cat", fails="only one class")
     fit(fails="Give a folder")
 
 

@@ -25,34 +25,39 @@ def predict(decoop):
     return lambda *words, **expected: json.loads(decoop("predict", "model", *words, "--format", "json", **expected).out)
 
 
-def test_fit_learns_and_estimates(fit, predict, tmp_path):
+@pytest.fixture
+def unseen(tmp_path):
+    return write_photos(tmp_path / "unseen", numbers=[20, 21])
+
+
+def test_fit_learns_and_estimates(fit, predict, unseen):
     found = re.fullmatch(r"Accuracy on 18 held-out .*: ([\d.]+)% \+/- \d+ \(zero-shot CLIP: ([\d.]+)%\)\n", fit().out)
     assert float(found[1]) == 100 > float(found[2])  # the tiny CLIP's text is random
-    rows = predict(write_photos(tmp_path / "unseen", numbers=[20, 21]))
+    rows = predict(unseen)
     assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows]
     assert [list(row) for row in rows] == 6 * [["path", "label", "probability", "base_score", "listed_score"]]
 
 
 @pytest.mark.parametrize("trainer", ["DeCoOp", "DePt", "CoCoOp", "SHIP", "PromptEnsemble"])
-def test_any_trainer_fits(fit, predict, photos, trainer):
+def test_any_trainer_fits(fit, predict, unseen, trainer):
     fit("--trainer", trainer, "--new", "lynx", *(["--set", *SHORT[trainer]] if trainer in SHORT else []))
-    rows = predict(photos / "blue jay/0.png", "-k", 9, "--new", "puma")
+    rows = predict(unseen / "blue jay/20.png", "--keep-all", "-k", 9, "--new", "puma")
     assert {row["label"] for row in rows} == {*NAMES[:3], "lynx", "puma"}
     probabilities = [row["probability"] for row in rows]
     assert probabilities == sorted(probabilities, reverse=True)
     assert sum(probabilities) == pytest.approx(1, abs=1e-4)
 
 
-def test_a_table_and_a_name_file_give_the_folders_model(fit, predict, photos, tmp_path):
+def test_a_table_and_a_name_file_give_the_folders_model(fit, predict, photos, unseen, tmp_path):
     fit("--new", "lynx", "puma")
-    expected = predict(photos, "-k", 5)
+    expected = predict(unseen, "-k", 5)
     rows = [f"{path.parent.name};photos\\{path.parent.name}\\{path.name}" for path in photos.rglob("*.png")]
     (tmp_path / "labels.csv").write_text("\ufeffLabel;Path\r\n" + "\r\n".join(rows))
     (tmp_path / "names.txt").write_text("lynx\r\npuma\r\n")
     fit("--new", "names.txt", source="labels.csv")
-    assert predict(photos, "-k", 5) == expected
+    assert predict(unseen, "-k", 5) == expected
     fit()
-    assert predict(photos, "-k", 5, "--new", "lynx", "puma", "Blue_Jay") == expected
+    assert predict(unseen, "-k", 5, "--new", "lynx", "puma", "Blue_Jay") == expected
 
 
 def test_copies_do_not_flatter_the_estimate(fit, tmp_path):
@@ -71,11 +76,15 @@ def test_fit_refuses(fit, photos, tmp_path):
     fit(source="absent", fails="no folder or file absent")
     (photos / "lynx").mkdir()
     fit(fails="No images in the folder(s) of lynx")
+    assert not (tmp_path / "model").exists()
+
+
+def test_fit_leaves_out_and_names_a_few_bad_files(fit, photos):
     (photos / "red_fox/cut.jpg").write_bytes(b"\xff\xd8\xff")
     (photos / "blue jay/phone.HEIC").write_bytes(b"ftypheic")
-    error = fit("--new", "lynx", fails="2 image(s) cannot be read").err
-    assert "cut.jpg" in error and "phone.HEIC" in error
-    assert not (tmp_path / "model").exists()
+    error = fit().err
+    assert "cut.jpg" in error and "phone.HEIC" in error and "on 18 images" in error
+    assert error.count("Left out 2 image(s)") == 1
 
 
 def test_one_bad_file_stops_nothing(fit, decoop, photos):
@@ -114,10 +123,10 @@ def test_evaluate(fit, decoop, predict, tmp_path):
     decoop("evaluate", "model", test, fails="does not know the class(es) grey heron")
 
 
-def test_a_backbone_that_has_moved_or_changed(decoop, tiny, other_tiny, photos, tmp_path):
+def test_a_backbone_that_has_moved_or_changed(decoop, tiny, other_tiny, photos, unseen):
     decoop("fit", photos, "--backbone", shutil.copytree(tiny, "weights"), "-o", "model")
-    expected = decoop("predict", "model", photos).out
+    expected = decoop("predict", "model", unseen).out
     shutil.move("weights", "moved")
     decoop("predict", "model", photos, fails="--backbone")
-    assert decoop("predict", "model", photos, "--backbone", "moved").out == expected
+    assert decoop("predict", "model", unseen, "--backbone", "moved").out == expected
     decoop("predict", "model", photos, "--backbone", other_tiny, fails="was fitted on")

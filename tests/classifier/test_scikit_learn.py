@@ -1,6 +1,7 @@
 """The classifier keeps scikit-learn's rules, so that its tools give right answers."""
 
 import copy
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -28,16 +29,16 @@ def data(photos):
     return np.array(paths), np.array([path.parent.name for path in paths])
 
 
-@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check")
+@pytest.mark.filterwarnings("ignore:Skipping check")
 def test_scikit_learns_own_checks(tmp_path, monkeypatch):
     """They bring arrays of several widths, and an embedding's width is its backbone's. So each gets a tiny CLIP."""
     of = Fitting.of
 
-    def with_backbone_of_that_width(typed, options, inputs, *rest):
+    def with_backbone_of_that_width(settings, inputs, *rest):
         folder = tmp_path / str(inputs.shape[1])
         if not folder.exists():
             write_tiny_clip(folder, dim=inputs.shape[1])
-        return of(typed | {"MODEL.BACKBONE.NAME": str(folder)}, options, inputs, *rest)
+        return of(dataclasses.replace(settings, backbone=str(folder)), inputs, *rest)
 
     monkeypatch.setattr(Fitting, "of", with_backbone_of_that_width)
     results = check_estimator(OpenWorldClassifier(), expected_failed_checks=CANNOT_APPLY, on_fail=None)

@@ -5,9 +5,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.vocabulary import encode_words
 
-KINDS = tuple(
-    kind.strip()
-    for kind in """
+_LISTED = """
     animal, plant, food, vehicle, furniture, building, landscape,
     cat, dog, horse, farm animal, wild animal, rodent, monkey, bird, fish, sea creature, reptile, frog, insect,
     butterfly, spider, shell, flower, tree, leaf, houseplant, grass, crop, mushroom, seed,
@@ -22,8 +20,8 @@ KINDS = tuple(
     x-ray, medical scan, skin condition, cell under a microscope,
     painting, drawing, cartoon, sculpture, logo, icon, poster, book, document, receipt, handwriting, number, chart,
     diagram, screenshot, meme, blank image
-    """.split(",")
-)
+"""
+KINDS = tuple(kind.strip() for kind in _LISTED.split(","))
 
 
 def encode_kinds(clip: Backbone) -> Tensor:

@@ -2,8 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,25 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from decoop.classifier.cross_validation import cross_validate
 from decoop.classifier.estimate import Estimate
 from decoop.classifier.export import write_onnx
 from decoop.classifier.fitted import Fitted
 from decoop.classifier.fitting import Fitting
 from decoop.classifier.settings import Settings
-from decoop.classifier.cross_validation import cross_validate
-from decoop.inputs.screening import left_out_notice
 from decoop.classifier.unlisted import ListedOutcomes
-from decoop.config.backbone import wanted_precision
 from decoop.config.registry import is_built_in, method_class
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import judge_batches
 from decoop.evaluation.records import refuse_model_of_run
-from decoop.inputs.arrays import as_inputs, as_labels, labelled_inputs, plain
+from decoop.inputs.arrays import as_inputs, as_labels, labelled_inputs
 from decoop.inputs.descriptions import LabelDescriptions, by_name, described_labels
 from decoop.inputs.images import ImageSource
-from decoop.inputs.labels import ClassNames, Label, label_key, name_each, unknown_among
+from decoop.inputs.labels import Label, label_key, name_each, unknown_among
 from decoop.inputs.names import check_class_count, listing, name_key
-from decoop.methods import DEFAULT_METHOD
+from decoop.inputs.screening import left_out_notice
 from decoop.methods.softdept.batch import check_batch
 from decoop.model.listed import LISTED
 from decoop.model.model import Model
@@ -212,7 +209,8 @@ class Classifier(Settings):
 
     def _fitting(self, X: Any, y: Any, junk: Images | None = None, unlabelled: Images | None = None) -> Fitting:
         inputs, labels = ([], []) if _is_nothing(X) and _is_nothing(y) else labelled_inputs(X, y)
-        return Fitting.of(self, inputs, labels, *([] if _is_nothing(own) else as_inputs(own) for own in (junk, unlabelled)))
+        others = ([] if _is_nothing(own) else as_inputs(own) for own in (junk, unlabelled))
+        return Fitting.of(self, inputs, labels, *others)
 
     def _use(self, fitted: Fitted) -> Self:
         fitted.scorer  # noqa: B018  (a missing backbone or a name that is too long shows now)

@@ -1,7 +1,7 @@
 """The images or embeddings that a user gives, with their features, and without the few that cannot be used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.embedding.mismatches import check_embeddings
-from decoop.backbone.embedding.usable import Usable, embed_usable
+from decoop.backbone.embedding.usable import embed_usable
 from decoop.datasets.embeddings import unit_length
 from decoop.errors import DecoopError
 from decoop.inputs.arrays import Inputs

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import JointEncoder
+from decoop.backbone.embedding.usable import embed_usable
 from decoop.backbone.precision import backbone_on
 from decoop.classifier.examples import Examples, LeftOut, checked_embeddings
-from decoop.backbone.embedding.usable import embed_usable
-from decoop.inputs.labels import Label
 from decoop.config.reading import Flat
 from decoop.errors import DecoopError
 from decoop.inputs.arrays import Inputs
+from decoop.inputs.labels import Label
 from decoop.model.listed import KindDetector, Measure
 from decoop.model.model import Model
 from decoop.model.provenance import image_digests
@@ -68,7 +68,8 @@ class Fitted:
         def score(features: Tensor) -> Prediction:
             log_probs, base_score = (part.float().cpu() for part in method(vectors.own(features)))
             images = first(features).float().cpu()
-            return Prediction(self._with_catch_all(images, pool.refined(images, log_probs) if pool else log_probs), base_score)
+            log_probs = pool.refined(images, log_probs) if pool else log_probs
+            return Prediction(self._with_catch_all(images, log_probs), base_score)
 
         return score
 

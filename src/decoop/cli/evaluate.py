@@ -2,17 +2,17 @@
 
 import argparse
 import json
-from pathlib import Path
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoop.cli import options
 from decoop.errors import DecoopError
 from decoop.evaluation.metrics import class_metrics, compute_metrics
+from decoop.inputs.screening import left_out_notice, refuse_too_many
 from decoop.util.console import log
 from decoop.util.outputs import FIGURE
 from decoop.util.tabular import markdown
-from decoop.inputs.screening import left_out_notice, refuse_too_many
 
 if TYPE_CHECKING:
     from decoop.classifier.classifier import Classifier
@@ -84,7 +84,8 @@ def _print(metrics: dict[str, float], rows: list[dict[str, Any]], coverage: list
     if form == "json":
         print(json.dumps({"metrics": metrics, "classes": rows, "coverage": coverage}, indent=1))
         return
-    print(markdown(["metric", "%"], [[name, f"{value} images" if name == "left_out" else f"{value:.2f}"] for name, value in metrics.items()]))
+    shown = [[name, f"{value} images" if name == "left_out" else f"{value:.2f}"] for name, value in metrics.items()]
+    print(markdown(["metric", "%"], shown))
     if rows:
         cells = [[*map(str, list(row.values())[:3]), f"{row['accuracy']:.2f}"] for row in rows]
         print("", markdown(list(rows[0]), cells), sep="\n")

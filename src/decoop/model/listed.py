@@ -22,9 +22,9 @@ from decoop.training.unnamed import class_means
 
 LISTED = 0.5  # the score from which an image counts as listed
 
-# In the order of the terms. From `benchmarks/own_tasks.py DATA WORK EMBEDDINGS weights`.
-NAME_WEIGHTS = (-6.4, 2.23, -0.79, 14.15, 9.61, -2.08)
-SHOT_WEIGHTS = (-13.3, -5.86, 9.37)
+# In the order of the terms. From `benchmarks/own_tasks.py DATA WORK EMBEDDINGS --only weights`.
+NAME_WEIGHTS = (-5.39, 2.07, -0.88, 17.12, 8.88, -2.07)
+SHOT_WEIGHTS = (-15.5, -7.08, 8.79)
 JUNK_COST, HALF_TRUST_JUNK = 0.5, 5  # letting junk pass costs this share of what rejecting a listed image does
 USUAL_MARGIN, USUAL_DEVIATION = 5.0, 2.0  # of listed images, where there are no shots to show it
 

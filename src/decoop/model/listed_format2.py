@@ -7,7 +7,7 @@ Fits, margins and thresholds are all in standard deviations of the general words
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,16 +15,12 @@ from torch import Tensor
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.vocabulary import standing
-from decoop.methods.softdept.copies import distinct
-from decoop.methods.softdept.episodes import FOLDS, MAX_QUERIES, rank_in_class
 from decoop.methods.softdept.evidence import Evidence, Summary
-from decoop.methods.softdept.method import PRIOR, rehearsed_weights
 from decoop.model.listed import Measure
 
 DISTANCE_WEIGHT = 3.0  # the fit that is lost when the squared distance from the shots grows by a factor of e
 DISTANCE_STEEPNESS = 3.0  # so that distance decides for far images, and leaves the order of the near ones alone
 NAME_THRESHOLD, NAME_GROWTH = 0.5, 0.35  # for one name; and its growth with the log of their number
-
 
 
 @dataclass(frozen=True)
@@ -96,5 +92,3 @@ class ListedDetector:
         # The better a name fits the shots too, the more they can speak for its images, and the more it must prove.
         centre = self.base.means.mean(dim=0, keepdim=True)
         return needed + (standing(centre, self.new_texts, self.yardstick.vocabulary)[0] + 1).clamp(0, 1.5)
-
-

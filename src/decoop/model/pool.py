@@ -29,11 +29,12 @@ class Pool:
     @classmethod
     def of(cls, images: Tensor, plain: Tensor, data: TrainingData) -> "Pool":
         """`plain` [images, classes] holds the method's log-probabilities for the unit features `images`."""
-        texts, num_base = data.clip.encode_names(data.template, data.classes.names).float().cpu(), len(data.classes.base)
-        if num_base:
+        texts = data.clip.encode_names(data.template, data.classes.names).float().cpu()
+        if num_base := len(data.classes.base):
             base = Summary.of(data.shots.features.float().cpu(), data.shots.labels.cpu(), texts[:num_base])
             evidence = Evidence(base, texts[num_base:], data.clip.logit_scale)
-            centre, anchors, counts = evidence.centre, evidence.means, functional.pad(base.counts, (0, len(data.classes.new)))
+            centre, anchors = evidence.centre, evidence.means
+            counts = functional.pad(base.counts, (0, len(data.classes.new)))
         else:
             base, anchors, counts = None, NAME_SLOPE * (texts - texts.mean(dim=0)), torch.zeros(len(texts))
             centre = images.mean(dim=0) - plain.exp().mean(dim=0) @ anchors
