@@ -12,7 +12,7 @@ from decoop.api import Answer, OpenWorldClassifier
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.errors import DecoopError
 from decoop.inputs.reading import Reading
-from support import PROJECT, write_picture, write_photos
+from support import PROJECT, write_photos, write_picture
 
 
 @pytest.fixture
