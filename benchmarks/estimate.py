@@ -14,7 +14,8 @@ from softdept_tasks import load_folder
 from tabulate import tabulate
 
 from decoop.api import OpenWorldClassifier
-from decoop.classifier import fitting
+from decoop.classifier import cross_validation
+from decoop.classifier.estimate import objection
 from decoop.datasets.embeddings import Embeddings
 from decoop.util.console import log
 
@@ -48,7 +49,7 @@ def trials(file: Embeddings, seed: int) -> Iterator[tuple[str, list[float]]]:
     def trial(rows: np.ndarray) -> list[float]:
         classifier.fit(features[rows], names[rows])
         true = np.mean([1 - len(wrong(test)) / len(test) for test in tests if names[test[0]] in names[rows]])
-        with mock.patch.object(fitting, "objection", wraps=fitting.objection) as judged:
+        with mock.patch.object(cross_validation, "objection", wraps=objection) as judged:
             result = classifier.estimate_accuracy(features[rows], names[rows])
         plain = judged.call_args.args[1].right.mean() if judged.called else np.nan
         return [100 * true, 100 * plain, *((result.accuracy, result.margin) if result else (np.nan, np.nan))]

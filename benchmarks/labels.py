@@ -141,14 +141,11 @@ class Benchmark:
         if not tasks:
             print("\nFor descriptions, give --descriptions a folder of files named like the embeddings.")
             return
-        clips = {
-            name: tasks[0].clip.with_descriptions({k: v[:SENTENCES] for k, v in read_descriptions(path).items()})
-            for name, path in paths.items()
-        }
+        texts = {name: {k: v[:SENTENCES] for k, v in read_descriptions(path).items()} for name, path in paths.items()}
         rows = []
         for title, chosen in {
             "names": tasks,
-            "descriptions": [replace(t, clip=clips[t.dataset]) for t in tasks],
+            "descriptions": [replace(t, classes=t.classes.described(texts[t.dataset])) for t in tasks],
         }.items():
             zero_shot = self.means(chosen, lambda task: task.measure(ZeroShot((task.template,)))["accuracy"])
             rows += [[f"Zero-shot, {title}", *zero_shot], [f"SoftDePt, {title}", *self.means(chosen, accuracy)]]

@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -21,26 +20,10 @@ from decoop.training.method import Method
 from decoop.training.shots import Shots
 
 
-class CachedText:
-    """A backbone that encodes each name once."""
-
-    def __init__(self, name: str) -> None:
-        self.clip = load_backbone(name, torch.device("cpu"))
-        self.known: dict[tuple[str, str], Tensor] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.clip, name)
-
-    def encode_names(self, template: str, names: Sequence[str]) -> Tensor:
-        if missing := [name for name in names if (template, name) not in self.known]:
-            features = self.clip.encode_names(template, missing)
-            self.known |= {(template, name): row for name, row in zip(missing, features, strict=True)}
-        return torch.stack([self.known[template, name] for name in names])
-
-
 @functools.cache
 def text_tower(backbone: str) -> Backbone:
-    return cast(Backbone, CachedText(backbone))
+    """It encodes each name once."""
+    return load_backbone(backbone, torch.device("cpu")).remembering({})
 
 
 @dataclass(frozen=True)

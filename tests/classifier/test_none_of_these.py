@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageDraw
 from torch.testing import assert_close
 
 from decoop.api import DecoopError, OpenWorldClassifier
@@ -29,10 +30,10 @@ class World:
     def __init__(self):
         self.generator = torch.Generator().manual_seed(0)
         text, image, kinds = self.noise(1), self.noise(1), self.noise(128)
-        meanings = torch.cat([kinds[:1].expand(20, -1), kinds[1:21]]) + 1.5 * self.noise(40)
-        self.texts = F.normalize(text + 0.3 * meanings, dim=1)
+        meanings = torch.cat([kinds[:1].expand(20, -1), kinds[1:21]]) + self.noise(40)
+        self.texts = F.normalize(text + 0.25 * meanings, dim=1)
         self.kinds = F.normalize(text + 0.4 * kinds, dim=1)
-        self.means = image + 0.2 * meanings + 0.5 * self.noise(40)
+        self.means = image + 0.4 * meanings + 0.5 * self.noise(40)
 
     def noise(self, rows):
         return torch.randn(rows, self.dim, generator=self.generator) / self.dim**0.5
@@ -88,13 +89,14 @@ def test_junk_that_passed_raises_the_threshold(world, new):
     assert world.share_listed(strict, [*range(8), *new]) > 0.9
 
 
-def test_real_satellite_images_pass_and_plain_colours_do_not(real_clip):
+def test_real_satellite_images_pass_and_writing_does_not(real_clip):
     run = np.load(DATA / "reference_run.npz")
     names = list(map(str, run["classnames"]))
     classifier = OpenWorldClassifier(names[5:], backbone="ViT-B/32")
     classifier.fit(run["train_features"], [names[label] for label in run["train_labels"]])
     assert (classifier.listed_score(run["test_features"]) >= LISTED).mean() > 0.93
-    assert classifier.listed_score([picture(0, 0), picture(5, 0)]).max() < LISTED
+    ImageDraw.Draw(page := Image.new("L", (224, 224), 255)).text((20, 20), "Dear reader, here is your bill.\n" * 12)
+    assert classifier.listed_score([page]) < LISTED
 
 
 @pytest.fixture
@@ -130,7 +132,7 @@ def test_evaluate_scores_junk(decoop, fit, photos, tmp_path):
     assert metrics() == {"junk_caught": 100}
     assert metrics(photos).items() >= {"listed_rejected": 0, "junk_caught": 100, "junk_auroc": 100}.items()
     decoop("evaluate", "model", fails="Give a folder")
-    fit(photos, "--junk", photos / NAMES[0], fails="can be used")
+    fit(photos, "--junk", photos / NAMES[0], fails="cannot be used")
     fit(photos, "--junk", "nowhere", fails="not a folder that holds images")
 
 
