@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 from decoop.api import DecoopError, OpenWorldClassifier
 from decoop.methods.softdept.method import PRIOR
+from decoop.training.data import PLAIN_TEMPLATE
 from support import DATA, NAMES, write_photos
 
 RUN = np.load(DATA / "reference_run.npz")
@@ -32,6 +34,16 @@ def test_shots_gain_too_and_the_users_template_stays(classifier):
     before = classifier.set_params(template="an aerial photo of {}.").fit(*shots).score(IMAGES, LABELS)
     assert classifier.fit(*shots, unlabelled=IMAGES).score(IMAGES, LABELS) > before + 0.03
     assert classifier.model_.method.template == "an aerial photo of {}."
+
+
+def test_a_class_of_another_kind_keeps_the_kind_out_of_the_template(classifier):
+    pages = [Image.new("L", (224, 224), 255) for _ in range(2)]
+    for size, page in enumerate(pages, 30):
+        ImageDraw.Draw(page).text((20, 80), "Thank you", font_size=size)
+    pool = np.concatenate([IMAGES[::4], classifier.fit().transform(pages)])
+    assert classifier.fit(unlabelled=pool).model_.method.templates != (PLAIN_TEMPLATE,)  # they are junk
+    classifier.set_params(new_classes=[*CLASSES, "thank you card"])
+    assert classifier.fit(unlabelled=pool).model_.method.templates == (PLAIN_TEMPLATE,)
 
 
 def test_neither_copies_nor_order_change_the_model(classifier):

@@ -1,5 +1,6 @@
 """The kinds of thing that images show, in everyday words."""
 
+import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
@@ -22,6 +23,8 @@ _LISTED = """
     diagram, screenshot, meme, blank image
 """
 KINDS = tuple(kind.strip() for kind in _LISTED.split(","))
+PREVAILING_SHARE, STRANGE_SHARE = 0.4, 0.02  # of the images
+NEAR_KINDS = 5
 
 
 def encode_kinds(clip: Backbone) -> Tensor:
@@ -29,7 +32,13 @@ def encode_kinds(clip: Backbone) -> Tensor:
     return encode_words(clip, KINDS)
 
 
-def prevailing_kind(clip: Backbone, images: Tensor) -> str | None:
-    """The kind that fits more than half of these unit features [images, dim] best."""
-    votes = (images @ encode_kinds(clip).T).argmax(dim=1).bincount()
-    return KINDS[int(votes.argmax())] if 2 * votes.max() > len(images) else None
+def prevailing_kind(clip: Backbone, images: Tensor, names: Tensor) -> str | None:
+    """What the classes are all a type of, going by unit features of some `images` and of the classes' `names`."""
+    fits = images @ encode_kinds(clip).T  # [images, kinds]
+    votes = fits.argmax(dim=1).bincount()
+    kind = int(votes.argmax())
+    # An image that is far from the kind, and that a name fits better than any kind, shows a class of another kind.
+    is_far = (fits > fits[:, [kind]]).sum(dim=1) >= NEAR_KINDS
+    best_name = torch.cat([(part @ names.T).amax(dim=1) for part in images.split(1024)])
+    strangers = (is_far & (best_name > fits.amax(dim=1))).float().mean()
+    return KINDS[kind] if votes[kind] > PREVAILING_SHARE * len(images) and strangers < STRANGE_SHARE else None

@@ -127,7 +127,8 @@ def _with_template_for(pool: Examples, cfg: Config, data: TrainingData) -> Confi
     """Says what kind of thing the names are names of, unless the user has. Without it, `peacock` is a bird."""
     if not pool or "DATASET.TEMPLATE" in cfg.given or not any(method.uses_template for method in cfg.learners):
         return cfg
-    kind = prevailing_kind(data.clip, pool.features)
+    names = data.clip.encode_names(data.template, data.classes.names).float().cpu()
+    kind = prevailing_kind(data.clip, pool.features, names)
     if kind is None or kind in map(name_key, data.classes.names):  # beside the class `cat`, a dog is no type of cat
         return cfg
     return cfg.changed({"DATASET.TEMPLATE": KIND_TEMPLATE.format(kind)})
