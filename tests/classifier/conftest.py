@@ -1,0 +1,1 @@
+from by_looks import looks_decide  # noqa: F401
