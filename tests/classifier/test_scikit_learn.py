@@ -29,7 +29,7 @@ def data(photos):
     return np.array(paths), np.array([path.parent.name for path in paths])
 
 
-@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check")
+@pytest.mark.filterwarnings("ignore:Skipping check")
 def test_scikit_learns_own_checks(tmp_path, monkeypatch):
     """They bring arrays of several widths, and an embedding's width is its backbone's. So each gets a tiny CLIP."""
     of = Fitting.of

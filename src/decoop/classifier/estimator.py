@@ -1,14 +1,14 @@
 """The Python API: the classifier as a scikit-learn estimator."""
 
-import dataclasses
-from typing import Any, Self
+from sklearn.base import BaseEstimator
+from sklearn.utils import ClassifierTags, Tags, TargetTags, TransformerTags
 
 from decoop.classifier.classifier import Answer as Answer
 from decoop.classifier.classifier import Classifier
 from decoop.classifier.classifier import Unreadable as Unreadable
 
 
-class OpenWorldClassifier(Classifier):
+class OpenWorldClassifier(Classifier, BaseEstimator):
     """Learns the classes that `fit` is given images of, and knows `new_classes` by name alone.
 
     Labels are strings or integers, and come back as they were given. CLIP reads each label as its class's name, unless
@@ -26,18 +26,7 @@ class OpenWorldClassifier(Classifier):
     After `fit`, `classes_` holds all labels in sorted order, and `model_.labels` holds them with the new ones last.
     """
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def set_params(self, **params: Any) -> Self:
-        if unknown := sorted(params.keys() - self.get_params().keys()):
-            raise ValueError(f"OpenWorldClassifier has no parameter {unknown}.")
-        vars(self).update(params)
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags, TransformerTags
-
+    def __sklearn_tags__(self) -> Tags:
         # `poor_score` is about scikit-learn's blobs in the plane, which are not CLIP embeddings.
         return Tags(
             "classifier", TargetTags(required=True), TransformerTags(["float32"]), ClassifierTags(poor_score=True)

@@ -1,1 +1,0 @@
-from by_looks import looks_decide  # noqa: F401
