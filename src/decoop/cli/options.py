@@ -17,7 +17,7 @@ from decoop.inputs.sources import Sources, read_sources
 from decoop.methods import BUILT_IN
 
 if TYPE_CHECKING:
-    from decoop.api import OpenWorldClassifier
+    from decoop.classifier.classifier import Classifier
 
 OTHER_BACKBONES = "ViT-B/32, ViT-L/14, or an open_clip MODEL:TAG, MODEL:TAG:FILE, hf-hub:NAME or folder"
 BACKBONE_HELP = f"ViT-B/16 (the default), SigLIP2-B/16, {OTHER_BACKBONES}"
@@ -82,12 +82,12 @@ def add_model(parser: argparse.ArgumentParser, with_device: bool = True) -> None
         add_device(parser)
 
 
-def load_classifier(args: argparse.Namespace) -> "OpenWorldClassifier":
+def load_classifier(args: argparse.Namespace) -> "Classifier":
     new, described = new_names(args), descriptions(args)
-    from decoop.api import OpenWorldClassifier
+    from decoop.classifier.classifier import Classifier
 
     choices = {name: getattr(args, name) for name in ("trainer", "device", "precision")}
-    classifier = OpenWorldClassifier.load(args.model, args.backbone, **choices)
+    classifier = Classifier.load(args.model, args.backbone, **choices)
     return classifier.add_classes(new, described) if new or described else classifier
 
 

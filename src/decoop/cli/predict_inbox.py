@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from decoop.api import Answer, OpenWorldClassifier, Unreadable
+from decoop.classifier.classifier import Answer, Classifier, Unreadable
 from decoop.classifier.review.page import ReviewPage
 from decoop.classifier.sorting import Sorter
 from decoop.cli.predict_rows import Row
@@ -19,7 +19,7 @@ MANY_REJECTED = 0.1  # of the images: twice what a model should reject of its ow
 
 
 class Inbox:
-    def __init__(self, args: argparse.Namespace, classifier: OpenWorldClassifier, sorter: Sorter | None) -> None:
+    def __init__(self, args: argparse.Namespace, classifier: Classifier, sorter: Sorter | None) -> None:
         self.args, self.sorter = args, sorter
         self.labels = list(map(str, classifier.classes_))
         self.given = classifier.model_.provenance.given_labels(list(map(str, classifier.model_.labels)))
