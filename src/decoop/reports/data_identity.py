@@ -23,6 +23,9 @@ def identify(runs: Sequence[RunRecord]) -> list[DataIdentity]:
     decoders = _filled([_decoder(record) for record in records], splits)
     known = _filled([record.get("content", "") for record in records], list(zip(splits, decoders, strict=True)))
     contents = [content or (decoder and digest(decoder)) for content, decoder in zip(known, decoders, strict=True)]
+    # The digest leaves out how a user's images were read, so that runs from before it was recorded stay finished.
+    in_colour = [record.get("reading", {}).get("true_colours") for record in records]
+    contents = [digest([own, "true colours"]) if true else own for own, true in zip(contents, in_colour, strict=True)]
     pools = _filled([record.get("pool", "") for record in records], list(zip(splits, contents, strict=True)))
     return [
         DataIdentity(run.record["data"], content, "" if run.is_zero_shot else pool)
