@@ -74,3 +74,12 @@ def test_a_transductive_model_takes_none(tiny, photos):
     classifier = OpenWorldClassifier(NAMES, backbone=tiny, options={"TRAINER.SOFTDEPT.TRANSDUCTIVE": True})
     with pytest.raises(DecoopError, match="no unlabelled"):
         classifier.fit(unlabelled=sorted(photos.glob("*/*")))
+
+
+def test_a_model_with_a_pool_and_a_class_for_the_rest_can_be_exported(tiny, photos, tmp_path):
+    """`export` itself holds onnxruntime's answers against torch's."""
+    pytest.importorskip("onnxscript")
+    paths, inbox = sorted(photos.glob("*/*")), sorted(write_photos(tmp_path / "inbox", numbers=[20, 21]).glob("*/*"))
+    classifier = OpenWorldClassifier(["other"], backbone=tiny)
+    classifier.fit(paths, [path.parent.name for path in paths], unlabelled=inbox).export("model.onnx")
+    assert classifier.model_.pool.images == 6 and (tmp_path / "model.onnx").exists()

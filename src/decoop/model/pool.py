@@ -12,6 +12,8 @@ from decoop.training.data import TrainingData
 
 MOST_SAY = 0.8  # the method keeps the rest, so an answer is above 0.9 only where the two agree
 FULL_DOUBT = 0.2  # the pool has less say where the method's top probabilities fall short of 1 by less than this
+# Beyond this doubt, the clusters are often not the classes that they are named for, so the answers are softened.
+GRAVE_DOUBT, SOFTENING = 0.35, 3.0
 HALF_SAY_IMAGES = 2  # a class with this many images gets half of that say, and one with none is left to the method
 
 
@@ -24,6 +26,7 @@ class Pool:
     directions: Tensor  # [classes, dim], of the whitened means
     say: Tensor  # [classes], the share of each class's probability that is dealt out anew
     trust: float  # as in `Clusters`
+    temperature: float
     images: int
 
     @classmethod
@@ -42,7 +45,8 @@ class Pool:
         doubt, support = 1 - float(plain.amax(dim=1).exp().mean()), clusters.sizes + counts
         say = MOST_SAY * min(1, doubt / FULL_DOUBT) * support / (support + HALF_SAY_IMAGES)
         directions = functional.normalize(clusters.means, eps=1e-3)
-        return cls(centre, clusters.whitener, directions, say, clusters.trust, len(images))
+        temperature = 1 + SOFTENING * max(0, doubt - GRAVE_DOUBT)
+        return cls(centre, clusters.whitener, directions, say, clusters.trust, temperature, len(images))
 
     def refined(self, images: Tensor, plain: Tensor) -> Tensor:
         """Log-probabilities [images, classes]. Classes that were added after fitting keep the method's."""
@@ -51,4 +55,5 @@ class Pool:
         look = functional.normalize((images - self.centre) @ self.whitener, eps=1e-3) @ self.directions.T
         logits = plain + self.trust * ((PLAIN_WEIGHT - 1) * plain + LOOK_WEIGHT * functional.pad(look, later))
         dealt = (plain + say.log()).logsumexp(dim=1, keepdim=True) + (logits + say.log()).log_softmax(dim=1)
-        return torch.stack([plain + (1 - say).log(), dealt]).logsumexp(dim=0)
+        mixed = torch.stack([plain + (1 - say).log(), dealt]).logsumexp(dim=0)
+        return (mixed / self.temperature).log_softmax(dim=1)
