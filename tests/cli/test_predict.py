@@ -32,7 +32,8 @@ def test_a_persons_label_comes_before_the_models(fit, decoop):
         assert (answers(done)["inbox/red_fox/20.png"], answers(done)["inbox/renamed.png"]) == (("", 0), ("blue jay", 1))
         assert "2 of 12 images have the answer that you gave them" in done.err
         assert Path("sorted/blue jay/renamed.png").exists()
-        assert Path("inbox/red_fox/20.png").read_bytes() in map(Path.read_bytes, Path("sorted/_none of these").iterdir())
+        rejected = [path.read_bytes() for path in Path("sorted/_none of these").iterdir()]
+        assert Path("inbox/red_fox/20.png").read_bytes() in rejected
     os.renames("sorted/blue jay/renamed.png", "sorted/puma/renamed.png")
     done = decoop(*words)
     assert answers(done)["inbox/renamed.png"] == ("puma", 1) and "their label in the model: inbox/renamed" in done.err
