@@ -26,7 +26,6 @@ from decoop.inputs.own_reading import own_reading
 from decoop.inputs.reading import Reading
 from decoop.inputs.screening import left_out_notice
 from decoop.methods import DEFAULT_METHOD
-from decoop.methods.softdept.batch import MAX_PAIRS
 from decoop.methods.softdept.few_shots import trusting_names_as_shown
 from decoop.methods.softdept.method import SoftDePt
 from decoop.model.listed import LISTED, fit_detector
@@ -42,6 +41,7 @@ from decoop.training.vectors import first
 from decoop.util.console import log
 
 KIND_TEMPLATE = "a photo of a {{}}, a type of {}."
+MOST_PAIRS = 50_000_000  # of an unlabelled image and a class. A few floats are kept for each
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def _with_template_for(pool: Examples, cfg: Config, data: TrainingData) -> Confi
 
 def _with_pool(fitted: Fitted, unlabelled: Inputs, data: TrainingData) -> Fitted:
     """It learns only from the images that seem to be of some class."""
-    features = fitted.embed(unlabelled, cached=True)[: MAX_PAIRS // len(data.classes.names)]
+    features = fitted.embed(unlabelled, cached=True)[: MOST_PAIRS // len(data.classes.names)]
     scores = fitted.listed_scores(features)
     features = features[torch.from_numpy(np.asarray(scores) >= LISTED)]
     if len(features) < 2:

@@ -5,6 +5,7 @@ kind of thing. So images and names are measured against a list of everyday kinds
 mean image, gives odds that the image belongs, and the odds add up.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from torch.nn import functional
 from decoop.backbone.clip import Backbone
 from decoop.backbone.kinds import encode_kinds
 from decoop.inputs.names import name_key
-from decoop.methods.softdept.episodes import rank_in_class
+from decoop.methods.softdept.episodes import MAX_QUERIES, rank_in_class
 from decoop.training.data import TrainingData
 from decoop.training.unnamed import class_means
 
@@ -130,21 +131,25 @@ def fit_detector(data: TrainingData, junk: Tensor | None = None) -> KindDetector
     detector = detector.with_names(data.clip, data.classes.names)
     if junk is None:
         return detector
-    return replace(detector, strictness=_strictness(_expected_margins(detector, data), detector.margin()(junk)))
+    return replace(detector, strictness=_strictness(_expected_margins(detector, data), detector.margin()(_some(junk))))
 
 
 def _weighted(terms: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     return sum((weight * term for term, weight in zip(terms, weights, strict=True)), torch.zeros(()))
 
 
+def _some(images: Tensor) -> Tensor:
+    return images[:: math.ceil(len(images) / MAX_QUERIES)]
+
+
 def _expected_margins(detector: KindDetector, data: TrainingData) -> Tensor:
     """Of later images of the listed classes, as far as the shots can show it."""
     shots = data.shots.features.float().cpu()
     if data.classes.base and data.classes.new:  # the classes without shots are the first to lose their images
-        return _weighted(detector.terms()(shots)[0], detector.name_weights).logsumexp(dim=1)
+        return _weighted(detector.terms()(_some(shots))[0], detector.name_weights).logsumexp(dim=1)
     if data.classes.base and (held := rank_in_class(data.shots.labels.cpu()) % 2 == 1).any():
         means = class_means(data.shots[(~held).nonzero()[:, 0].tolist()])
-        return replace(detector, means=functional.normalize(means)).margin()(shots[held])
+        return replace(detector, means=functional.normalize(means)).margin()(_some(shots[held]))
     return USUAL_MARGIN + USUAL_DEVIATION * torch.special.ndtri(torch.linspace(0.01, 0.99, 99))
 
 

@@ -17,7 +17,9 @@ def trusting_names_as_shown(method: SoftDePt, data: TrainingData) -> SoftDePt:
     """Moves weight from the names to the looks. The move fades quickly with more shots, where rehearsal makes it."""
     base, named = method.base.cpu(), data.named
     texts = data.clip.encode_names(data.template, data.classes.names).float().cpu()
-    own = (data.clip.logit_scale * base.means @ texts.T).softmax(dim=1).diagonal()[named]
+    means = data.clip.logit_scale * base.means
+    totals = torch.cat([(part @ texts.T).logsumexp(dim=1) for part in means.split(256)])
+    own = ((means * texts[: len(means)]).sum(dim=1) - totals).exp()[named]  # each class's probability for its mean
     doubt = float((1 - own - USUAL_MISS).sum().clamp(min=0)) / (len(own) + USUAL_CLASSES)
     shift = torch.tensor([SHIFT.get(term, 0.0) for term in Terms._fields])
     return replace(method, weights=method.weights + doubt / float(base.counts.max()) ** 2 * shift)
