@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from decoop.config.config import Config
-from decoop.config.keys import WRAPPERS
 from decoop.errors import DecoopError
 from decoop.runs.host import Host
 from decoop.runs.run import Run
@@ -25,7 +24,7 @@ class Trainer:
 
     def test(self) -> float:
         """The accuracy, in percent."""
-        if not (self.metrics or self.run.is_trained) and (self.cfg.trainers[-1] in WRAPPERS or self.cfg.uses_shots):
+        if not (self.metrics or self.run.is_trained) and (self.cfg.lacks_a_model or self.cfg.uses_shots):
             raise DecoopError(f"{self.cfg.trainers[0]} has no model to test. Give a run's folder as --model-dir.")
         self.metrics = self.metrics or self.run.execute()
         assert self.metrics

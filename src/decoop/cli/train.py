@@ -4,7 +4,6 @@ import argparse
 
 from decoop.cli import options
 from decoop.config.config import Config
-from decoop.config.keys import WRAPPERS
 from decoop.config.reading import read_yaml
 from decoop.datasets import dataset_class, dataset_keys
 from decoop.errors import DecoopError
@@ -48,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
         flags |= dataset_keys(args.dataset)
     cfg = Config(options.typed_keys(args, flags), from_files)
     dataset_class(cfg.DATASET.NAME)
-    only_test = args.eval_only or (args.model_dir and cfg.TRAINER.NAME in WRAPPERS)
+    only_test = args.eval_only or (args.model_dir and cfg.takes_a_model)
     if (args.model_dir or args.load_epoch is not None) and not only_test:
         raise DecoopError("--model-dir and --load-epoch go with --eval-only. To continue training, use --resume.")
     from decoop.trainers import Trainer

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from decoop.config.keys import (
+    OPT_TUNED,
     RECIPE_KEYS,
-    WRAPPERS,
     Affects,
     checked,
     keys_of,
@@ -74,7 +74,7 @@ class Config(Section):
         self.given = self.from_files | self.typed
         self.trained_with: Flat | None = None  # the settings of a loaded model
         # Until OPT has loaded its model, it cannot know which keys apply.
-        if self.trainers != ["OPT"] and (idle := [key for key in typed if key not in keys | self.parents_keys]):
+        if not self.lacks_a_model and (idle := [key for key in typed if key not in keys | self.parents_keys]):
             raise DecoopError(f"{' with '.join(self.trainers) or 'This command'} does not use {', '.join(idle)}.")
         dassl = {RECIPE_KEYS[name]: value for name, value in DASSL_OPTIMISER.items() if "OPTIM.NAME" in self.from_files}
         names = {tuned_key(outer): tuned for outer, tuned in zip(self.methods, self.trainers[1:], strict=False)}
@@ -85,14 +85,24 @@ class Config(Section):
     @property
     def method(self) -> "type[Method]":
         """The one that is fitted."""
-        if self.trainers[-1] in WRAPPERS:
+        if self.lacks_a_model:
             raise DecoopError(f"{self.trainers[-1]} scores a model that exists. Give its run folder as --model-dir.")
         return method_class(self.chain[-1])
 
     @property
+    def takes_a_model(self) -> bool:
+        """Whether the trainer learns nothing itself, as DePt and OPT."""
+        return not self.methods[0].learns
+
+    @property
+    def lacks_a_model(self) -> bool:
+        """Whether nothing is known yet of the model that it will take."""
+        return len(self.chain) == 1 and self.takes_a_model
+
+    @property
     def learners(self) -> "list[type[Method]]":
         """The method that is fitted, and then any that are fitted around it."""
-        return [method for method in reversed(self.methods) if method.__name__ not in WRAPPERS]
+        return [method for method in reversed(self.methods) if method.learns]
 
     @property
     def uses_shots(self) -> bool:
@@ -137,12 +147,13 @@ class Config(Section):
         held = wrapped_by(settings | {"TRAINER.NAME": trainer}, lambda name: find_method(name, self.methods))
         chain = [self.chain[0], *(each for each in held if _name_of(each) not in (own, "OPT"))]
         trainers = list(map(_name_of, chain))
-        if own not in WRAPPERS and own != trainer:
+        if not self.takes_a_model and own != trainer:
             raise DecoopError(
                 f"{path} holds a model of {trainer}, not of {own}. Use --trainer OPT, which scores any model."
             )
-        if self.typed.get(WRAPPERS.get(own, "")) and self.trainers[1] != trainers[1]:
-            raise DecoopError(f"{WRAPPERS[own]} is {self.trainers[1]}, but {path} holds a model of {trainers[1]}.")
+        key = tuned_key(self.methods[0])
+        if self.takes_a_model and self.typed.get(key or "") and self.trainers[1] != trainers[1]:
+            raise DecoopError(f"{key} is {self.trainers[1]}, but {path} holds a model of {trainers[1]}.")
         keys = keys_of(chain)
         known = {key: value for key, value in settings.items() if key in keys}
         fixed = {name: key.default for name, key in keys.items() if key.omit_default} | known
@@ -161,14 +172,16 @@ class Config(Section):
 
     def title(self) -> str:
         """The row in a table."""
-        title = "" if self.learners else self.trainers[-1]
-        for method in self.learners:
-            title = _with_detail(method.title(self.options(method)), title)
-        title = _with_detail(title, "adapted" if self.adapts else "")
-        if "DePt" in self.trainers:
-            unusual = [detail for detail in (title, self.TRAINER.DEPT.DETECTOR) if detail not in ("CoOp", "max")]
-            title = f"DePt ({', '.join(unusual)})" if unusual else "DePt"
-        return f"OPT ({title})" if self.trainers[0] == "OPT" else title
+        from decoop.training.method import with_detail
+
+        inner = self.chain[-1]
+        title = inner if isinstance(inner, str) else inner.title(self.options(inner))
+        for method in reversed(self.methods):
+            if method is not inner:
+                title = method.title_around(title, self.options(method))
+            if self.adapts and method is self.learners[-1]:
+                title = with_detail(title, "adapted")
+        return title
 
     def settings(self) -> Flat:
         """The keys that decide the result, apart from the trainer, the dataset and the seed."""
@@ -180,7 +193,7 @@ class Config(Section):
         if self.trained_with is None:
             return settings | self._source() | self._described()
         # Our defaults say nothing of how another program trained its checkpoint.
-        unknown = {name for name, key in self.keys.items() if key.affects is Affects.TRAINING} | {WRAPPERS["OPT"]}
+        unknown = {name for name, key in self.keys.items() if key.affects is Affects.TRAINING} | {OPT_TUNED}
         known = {key: value for key, value in settings.items() if key in self.given or key not in unknown}
         known |= {key: value for key, value in self.trained_with.items() if key not in self.keys}
         # The scorer is today's code, whatever the model was trained with.
@@ -197,7 +210,9 @@ class Config(Section):
         return [
             f"{key} {value} (default: {defaults[key]})"
             for key, value in self.settings().items()
-            if value != defaults.get(key, value) and not key.startswith(("DATASET.", "MODEL.", *WRAPPERS.values()))
+            if value != defaults.get(key, value)
+            and not key.startswith(("DATASET.", "MODEL."))
+            and not key.endswith(".TUNED")
         ]
 
     def _defaults(self) -> Flat:
@@ -268,9 +283,3 @@ def _resolved(trainers: "Sequence[Trainer]") -> "list[Trainer]":
 
 def _name_of(trainer: "Trainer") -> str:
     return trainer if isinstance(trainer, str) else trainer.__name__
-
-
-def _with_detail(title: str, detail: str) -> str:
-    if not detail:
-        return title
-    return f"{title[:-1]}, {detail})" if title.endswith(")") else f"{title} ({detail})"

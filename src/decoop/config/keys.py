@@ -86,6 +86,7 @@ GENERAL = {
     "TRAIN.CHECKPOINT_FREQ": Key(0),
 }
 BASE_KEYS = ("DATASET.BASE_FRACTION", "DATASET.BASE_SEED", "DATASET.BASE_CLASSES")  # they choose the base classes
+OPT_TUNED = "TRAINER.OPT.TUNED"  # it says how a model is scored, and nothing of the model
 # The key of each field of `Recipe`.
 RECIPE_KEYS = {
     "epochs": "OPTIM.MAX_EPOCH",
@@ -110,8 +111,6 @@ RECIPE_KEYS = {
     "crop_scale": "INPUT.RRCROP_SCALE",
     "cached_views": "INPUT.CACHED_VIEWS",
 }
-# These learn nothing themselves, so they can take a model that exists. Each names its trainer by that key.
-WRAPPERS = {"DePt": "TRAINER.DEPT.TUNED", "OPT": "TRAINER.OPT.TUNED"}
 
 
 def own_key(method: "type[Method]", field: str) -> str:
@@ -121,7 +120,7 @@ def own_key(method: "type[Method]", field: str) -> str:
 def tuned_key(method: "type[Method] | None") -> str | None:
     """The key by which a method names another that it goes around, if it can."""
     has_around = method and sum("around" in vars(own) for own in method.__mro__) > 1  # beside that of `Method`
-    return own_key(method, "tuned") if method and (has_around or method.__name__ in WRAPPERS) else None
+    return own_key(method, "tuned") if method and (has_around or not method.learns) else None
 
 
 def parents_keys(method: "type[Method]") -> dict[str, str]:
@@ -137,7 +136,7 @@ def parents_keys(method: "type[Method]") -> dict[str, str]:
 def method_keys(method: "type[Method]") -> dict[str, Key]:
     from decoop.training.method import OMIT_DEFAULT
 
-    keys, affects = {}, Affects.SETUP if method.__name__ in WRAPPERS else Affects.TRAINING
+    keys, affects = {}, Affects.TRAINING if method.learns else Affects.SETUP
     for name, field in method.Options.model_fields.items():
         if field.is_required():
             raise DecoopError(f"The option {name} of {method.__name__} needs a default.")
@@ -151,7 +150,7 @@ def method_keys(method: "type[Method]") -> dict[str, Key]:
         keys["TEST.FINAL_MODEL"] = Key("last_step", Literal["last_step", "best_val"], affects, omit_default=True)
     if affects is Affects.TRAINING:
         keys["DATASET.DESCRIPTIONS"] = Key("", str, affects, omit_default=True)  # a file of texts for the classes
-    if method.uses_shots and method.__name__ not in WRAPPERS:
+    if method.uses_shots and method.learns:
         keys.setdefault(own_key(method, "adapt"), Key(False, bool, affects, omit_default=True))
     if method.uses_template:
         keys["DATASET.TEMPLATE"] = Key("", Template, affects)  # "" is the dataset's own

@@ -25,9 +25,16 @@ class DePt(Method):
     tuned: Method
     detector: str
 
+    learns = False
+
     class Options(MethodOptions):
         tuned: str = "CoOp"
         detector: Literal["max", "sum"] = "max"  # compare the two groups' best probabilities, or their totals
+
+    @classmethod
+    def title_around(cls, tuned: str, options: Options) -> str:
+        unusual = [detail for detail in (tuned, options.detector) if detail not in ("CoOp", "max")]
+        return f"DePt ({', '.join(unusual)})" if unusual else "DePt"
 
     @property
     def needs_whole_batch(self) -> bool:

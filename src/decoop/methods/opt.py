@@ -4,5 +4,7 @@ from decoop.training.method import Method, MethodOptions
 
 
 class OPT(Method):
+    learns = False
+
     class Options(MethodOptions):
         tuned: str = ""  # the model's trainer; a loaded model of ours says that itself

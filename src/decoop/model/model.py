@@ -15,7 +15,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone, NameFeatures
 from decoop.backbone.readable_names import told_apart, warn_of_unreadable_names
 from decoop.config.config import Config
-from decoop.config.keys import WRAPPERS, Affects
+from decoop.config.keys import OPT_TUNED, Affects
 from decoop.config.registry import users_methods
 from decoop.errors import DecoopError
 from decoop.evaluation.records import MODEL_FILE
@@ -67,7 +67,7 @@ class Model:
     def fit(cls, cfg: Config, data: TrainingData, provenance: Provenance, inner: Method | None = None) -> "Model":
         data = adapt(data) if cfg.adapts and not data.clip.has_tuned_images else data
         method, clip = fit_method(cfg, data, inner), data.clip
-        untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {WRAPPERS["OPT"]}
+        untrained = {name for name, key in cfg.keys.items() if key.affects is Affects.TESTING} | {OPT_TUNED}
         settings = {key: value for key, value in cfg.settings().items() if key not in untrained}
         model = cls(cfg.learners[-1].__name__, method, data.classes, clip.name, clip.fingerprint, settings, provenance)
         norms = on_device(layer_norms(clip), torch.device("cpu")) if clip.has_tuned_images else {}

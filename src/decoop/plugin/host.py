@@ -11,7 +11,7 @@ from dassl.engine import TRAINER_REGISTRY
 from dassl.utils import set_random_seed
 
 from decoop.config.config import Config
-from decoop.config.keys import GENERAL, WRAPPERS, keys_of
+from decoop.config.keys import GENERAL, keys_of, tuned_key
 from decoop.config.reading import flatten
 from decoop.config.registry import every_method, find_method
 from decoop.datasets import find_dataset
@@ -40,7 +40,7 @@ class RegisteredTrainer(Trainer):
 
     def train(self) -> None:
         """A checkout passes --model-dir on only with --eval-only, which DePt and OPT do not need."""
-        if not (self.method.__name__ in WRAPPERS and (flags := host_flags()).model_dir):
+        if not (self.cfg.takes_a_model and (flags := host_flags()).model_dir):
             return super().train()
         self.load_model(flags.model_dir, flags.load_epoch)
         self.test()
@@ -51,11 +51,12 @@ class DasslHost(Host):
         self.cfg, trainer = cfg, method.__name__
         typed, others = chosen_keys(cfg)
         typed |= {"TRAINER.NAME": method, "OUTPUT_DIR": cfg.OUTPUT_DIR}
-        inner = (others | typed).get("TRAINER.SOFTDEPT.TUNED", "")
-        if trainer == "SoftDePt" and inner in TRAINER_REGISTRY.registered_names() and _is_hosts(inner):
-            hint = f" For decoop's own, write OpenWorld{inner}." if find_method(inner) else ""
-            raise DecoopError(f"SoftDePt cannot go around the checkout's {inner}, whose features it cannot read.{hint}")
-        if (tuned := (others | typed).get(WRAPPERS.get(trainer, ""))) and _is_hosts(tuned):
+        if (tuned := (others | typed).get(tuned_key(method) or "")) and _is_hosts(tuned):
+            if method.learns:
+                hint = f" For decoop's own, write OpenWorld{tuned}." if find_method(tuned) else ""
+                raise DecoopError(
+                    f"{trainer} cannot go around the checkout's {tuned}, whose features it cannot read.{hint}"
+                )
             self.tuned, trainers = DasslTrainer(self, tuned), [trainer, host_title(tuned)]
             ours = {key for key in keys_of([trainer]) if not key.startswith("INPUT.")}  # the rest is that trainer's
         else:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from decoop.backbone.devices import describe_device
 from decoop.config.config import Config
-from decoop.config.keys import WRAPPERS, Affects, keys_of
+from decoop.config.keys import Affects, keys_of, own_key
 from decoop.config.reading import Flat, flatten, literal
 from decoop.datasets.base import DatasetView
 from decoop.datasets.task import labels_named
@@ -48,7 +48,7 @@ class DasslTrainer:
         defaults = {key: defaults[key] for key in defaults if not key.startswith(sections) or key.endswith(".ADAPT")}
         recipe = {key: self.logged.get(key, value) for key, value in flat.items() if _is_recipe(key)}
         changes = {key: value for key, value in recipe.items() if value != defaults.get(key)}
-        return changes | {WRAPPERS[self.host.config.trainers[0]]: self.name}
+        return changes | {own_key(self.host.config.methods[0], "tuned"): self.name}
 
     def device(self) -> str:
         return describe_device(torch.device("cuda" if self.cfg.USE_CUDA and torch.cuda.is_available() else "cpu"))

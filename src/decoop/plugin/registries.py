@@ -11,7 +11,7 @@ from dassl.data.datasets import DATASET_REGISTRY
 from dassl.engine import TRAINER_REGISTRY
 from dassl.evaluation import EVALUATOR_REGISTRY
 
-from decoop.config.keys import WRAPPERS, keys_of
+from decoop.config.keys import keys_of
 from decoop.config.registry import every_method, method_class
 from decoop.datasets import dataset_class, dataset_names
 from decoop.datasets.base import PREFIX
@@ -28,8 +28,11 @@ UNPREFIXED = ("DeCoOp", "DePt", "OPT", "SoftDePt")  # a checkout may go on to re
 
 def register_all(cfg: Any) -> None:
     # The checkout looks the user's module:Class up in the registry too, so it stands there under that very name.
-    flags = ("--trainer", *WRAPPERS.values())
-    typed = [word for flag, word in itertools.pairwise(sys.argv) if flag in flags and names_a_class(word)]
+    typed = [
+        word
+        for flag, word in itertools.pairwise(sys.argv)
+        if flag.endswith(("--trainer", ".TUNED")) and names_a_class(word)
+    ]
     given = {name: method_class(name) for name in typed}
     for name, method in [*given.items(), *((method.__name__, method) for method in every_method())]:
         taken = name in TRAINER_REGISTRY.registered_names() and not _is_ours(TRAINER_REGISTRY.get(name))

@@ -69,6 +69,7 @@ class Method:
     recipe: ClassVar[Recipe | None] = None  # the defaults of the OPTIM keys; None if it takes no gradient steps
     # For a dataset's name, the fields of `recipe` or `Options` that have other defaults there.
     dataset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    learns: ClassVar[bool] = True  # if not, it only goes around another method, whose model may exist already
     uses_shots: ClassVar[bool] = True
     uses_template: ClassVar[bool] = False  # whether DATASET.TEMPLATE applies
     any_backbone: ClassVar[bool] = False  # whether it needs only features, and not CLIP's own text tower
@@ -96,6 +97,11 @@ class Method:
     def title(cls, options: Any) -> str:
         """The method's row in a table."""
         return cls.__name__
+
+    @classmethod
+    def title_around(cls, tuned: str, options: Any) -> str:
+        """The same, given the title of the method that it goes around."""
+        return with_detail(cls.title(options), tuned)
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         """`classes.base` is the classes it was fitted on, or empty. `classes.new` is any names, or none."""
@@ -126,6 +132,10 @@ class Method:
         for kind in kinds:
             kinds += get_args(kind)
         return any(isinstance(kind, type) and issubclass(kind, Tuning) for kind in kinds)
+
+
+def with_detail(title: str, detail: str) -> str:
+    return f"{title[:-1]}, {detail})" if title.endswith(")") else f"{title} ({detail})"
 
 
 def with_tunings(method: Method, clip: Backbone) -> Backbone:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoop.config.config import Config, wrapped_by
-from decoop.config.keys import WRAPPERS, checked, keys_of, parents_keys
+from decoop.config.keys import OPT_TUNED, checked, keys_of, parents_keys
 from decoop.config.reading import Flat, read_yaml
 from decoop.config.registry import method_class, refuse_namesakes
 from decoop.configs import CONFIGS
@@ -47,7 +47,7 @@ class Job:
 
     def config(self) -> Config:
         known = [method_class(name) for name in self.imports]
-        typed = {"TRAINER.OPT.TUNED": "CoOp"} | self.typed | self.varied | dataset_keys(self.dataset)
+        typed = {OPT_TUNED: "CoOp"} | self.typed | self.varied | dataset_keys(self.dataset)
         typed |= {"TRAINER.NAME": self.trainer, "DATASET.NUM_SHOTS": self.shots, "SEED": self.seed}
         from_file = read_yaml(self._config_file()) if self.cfg else {}
         chain = wrapped_by(from_file | typed, lambda name: method_class(name, known))
@@ -61,7 +61,7 @@ class Job:
         main = self._run(cfg := self.config())
         if len(cfg.trainers) > 1:  # a finished run of the tuned trainer is the very model that it would train
             tuned = self._run(dataclasses.replace(self, trainer=cfg.trainers[1]).config())
-            if self.trainer not in WRAPPERS:
+            if not cfg.takes_a_model:
                 is_reusable = len(cfg.trainers) == 2 and not cfg.adapts
                 main.inner_run = tuned.folder if is_reusable and tuned.is_finished() else None
             elif tuned.is_finished():
@@ -116,7 +116,7 @@ def plan(
     tuned = [name for key in given if key.endswith(".TUNED") for name in axes.get(key, [given[key]])]
     shared["imports"] = tuple(filter(names_a_class, [*trainers, *tuned]))
     refuse_namesakes(map(method_class, [*shared["imports"], *trainers]))
-    names = sorted(dict.fromkeys(method_class(name).__name__ for name in trainers), key=WRAPPERS.__contains__)
+    names = [own.__name__ for own in sorted(dict.fromkeys(map(method_class, trainers)), key=lambda own: not own.learns)]
     for key in given.keys() & {*AXES, "OUTPUT_DIR", "RESUME", "TEST.NO_TEST"}:
         raise DecoopError(f"A sweep sets {key} itself." + (f" Use {AXES[key]}." if key in AXES else ""))
     jobs, used = [], set[str]()
