@@ -111,7 +111,7 @@ def test_a_shared_files_other_keys_are_named(train, dassl_recipe):
         ("CoOp", ["DATASET.BASE_FRACTION", 0.1], "at least two classes"),
         ("CoOp", ["--model-dir", "x"], "go with --eval-only"),
         ("CoCoOp", ["TRAINER.COCOOP.N_CTX", 16], "which is 4 tokens"),
-        ("DePt", ["TRAINER.DEPT.TUNED", "MaPLe"], "decoop dassl"),
+        ("DePt", ["TRAINER.DEPT.TUNED", "IVLP"], "decoop dassl"),
         ("OPT", [], "--model-dir"),
         ("CoOp", ["OPTIM.LR", 0.1, "OPTIM.LR", 0.2], "OPTIM.LR is given twice, as 0.1 and as 0.2"),
         ("CoOp", ["OPTIM.LR", "nan"], "finite"),

@@ -51,7 +51,7 @@ class Fitted:
     @cached_property
     def vectors(self) -> Vectors:
         """The listed score needs an image's plain feature, whatever the method keeps of it."""
-        passes = on_device(self.model.method, self.clip.device).passes(self.clip)
+        passes = on_device(self.model.method, self.clip.device).image_passes(self.clip)
         return Vectors(self.clip if self.model.listed else passes[0].clip, passes)
 
     @cached_property

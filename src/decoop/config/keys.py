@@ -119,7 +119,7 @@ def own_key(method: "type[Method]", field: str) -> str:
 
 def tuned_key(method: "type[Method] | None") -> str | None:
     """The key by which a method names another that it goes around, if it can."""
-    has_around = method and sum("around" in vars(own) for own in method.__mro__) > 1  # beside that of `Method`
+    has_around = method and sum("fit_around" in vars(own) for own in method.__mro__) > 1  # beside that of `Method`
     return own_key(method, "tuned") if method and (has_around or not method.learns) else None
 
 

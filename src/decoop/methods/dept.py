@@ -40,14 +40,14 @@ class DePt(Method):
     def needs_whole_batch(self) -> bool:
         return self.tuned.needs_whole_batch
 
-    def passes(self, clip: Backbone) -> list[Pass]:
-        return Vectors(clip, self.tuned.passes(clip)).passes
+    def image_passes(self, clip: Backbone) -> list[Pass]:
+        return Vectors(clip, self.tuned.image_passes(clip)).passes
 
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:
         return self.router(scorer_of(self.tuned, clip, classes), clip, classes)
 
     def router(self, tuned: Scorer, clip: Backbone, classes: Classes) -> "Router":
-        vectors = Vectors(clip, self.tuned.passes(clip))
+        vectors = Vectors(clip, self.tuned.image_passes(clip))
         return Router.of(lambda features: tuned(vectors.own(features)), clip, classes, self.detector)
 
 

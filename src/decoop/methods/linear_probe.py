@@ -42,10 +42,10 @@ class LinearProbe(Method):
         withheld = (places % WITHHELD_EVERY == 0) & (labels.bincount()[labels] > 1)
         c = options.cs[0]
         if withheld.any() and len(options.cs) > 1:
-            probes = regressions(features[~withheld], labels[~withheld], options.cs)
-            c = options.cs[
-                best(torch.stack([mistakes(probe(features[withheld]), labels[withheld]) for probe in probes]))
-            ]
+            untuned = data.shots.for_validation.cpu()
+            probes = regressions(untuned[~withheld], labels[~withheld], options.cs)
+            table = torch.stack([mistakes(probe(untuned[withheld]), labels[withheld]) for probe in probes])
+            c = options.cs[best(table)]
         (probe,) = regressions(features, labels, [c])
         return cls(Dense(probe.weight.to(data.clip.device), probe.bias.to(data.clip.device)), data.template)
 

@@ -32,7 +32,7 @@ def fit_method(cfg: Config, data: TrainingData, inner: Method | None = None) -> 
             method = cfg.method.fit(data, cfg.options()) if inner is None else on_device(inner, device)
             _check_fitted(method, data, cfg.method.__name__)
             for outer in cfg.learners[1:]:
-                method = outer.around(method, data, cfg.options(outer))
+                method = outer.fit_around(method, data, cfg.options(outer))
         finally:
             data.clip.pretrained.refuse_edits()
     if keeps_best and not data.history.has_validated:
@@ -46,7 +46,7 @@ def _check_fitted(method: Any, data: TrainingData, name: str) -> None:
         raise DecoopError(f"{name}.fit must return the fitted method, not {type(method).__name__}.")
     if lost := [key for key in vars(method).keys() - fields_of(method).keys() if _has_default(type(method), key)]:
         raise DecoopError(f"{name}.fit sets {lost[0]}, which is not a field and would be lost. Give it a type.")
-    tested, shapes = method.passes(data.clip), {tensor.shape for tensor in tensors_in(method)}
+    tested, shapes = method.image_passes(data.clip), {tensor.shape for tensor in tensors_in(method)}
     for tuning in data.history.tunings:
         # A scorer may build a text tuning anew, as long as the method has kept its tensors.
         is_kept = not shapes.isdisjoint(own.shape for own in tensors_in(tuning) if id(own) in data.history.parameters)
@@ -63,7 +63,7 @@ def _has_default(kind: type, name: str) -> bool:
 
 def _validation_accuracy(data: TrainingData, method: Method) -> float:
     """In percent, among the base classes."""
-    clip, shots, passes = data.clip, data.validation, method.passes(data.clip)
+    clip, shots, passes = data.clip, data.validation, method.image_passes(data.clip)
     assert shots is not None
     encoder = JointEncoder([own.encoder(shots.reading) for own in passes])
     features = shots.features if is_plain(passes, clip) else encoder(shots.images or (), cached=False)

@@ -181,7 +181,7 @@ class Model:
 
     def passes(self, clip: Backbone) -> list[Pass]:
         """What gives the image features that its scorer takes. `clip` is the frozen backbone."""
-        return on_device(self.method, clip.device).passes(self.adapted(clip))
+        return on_device(self.method, clip.device).image_passes(self.adapted(clip))
 
     @torch.no_grad()
     def scorer(self, clip: Backbone, classes: Classes) -> Scorer:

@@ -89,7 +89,7 @@ class Method:
         raise NotImplementedError
 
     @classmethod
-    def around(cls, tuned: "Method", data: TrainingData, options: Any) -> "Method":
+    def fit_around(cls, tuned: "Method", data: TrainingData, options: Any) -> "Method":
         """In place of `fit`, for a method whose option `tuned` names another, which is fitted first."""
         raise NotImplementedError
 
@@ -121,7 +121,7 @@ class Method:
         """To be given several views of each test image."""
         return None
 
-    def passes(self, clip: Backbone) -> list[Pass]:
+    def image_passes(self, clip: Backbone) -> list[Pass]:
         """What a test image goes through. The scorer gets the vectors of all passes, one after another."""
         return [Pass(with_tunings(self, clip), self.test_views)]
 

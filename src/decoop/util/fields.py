@@ -57,7 +57,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 def on_device(value: Any, device: torch.device) -> Any:
     match value:
         case Tensor():
-            return value.detach().to(device)
+            return value.detach().to(device).contiguous()  # as from a file: rounding depends on the layout
         case tuple() | list():
             return (list if isinstance(value, list) else tuple)(on_device(part, device) for part in value)
         case dict():

@@ -66,7 +66,7 @@ class SoftDePt(Method):
         )
 
     @classmethod
-    def around(cls, tuned: Method, data: TrainingData, options: Options) -> Method:
+    def fit_around(cls, tuned: Method, data: TrainingData, options: Options) -> Method:
         """The weights are rehearsed on the frozen towers, since the tuned ones have seen every shot."""
         plain, clip = cls.fit(data, options), with_tunings(tuned, data.clip)
         assert isinstance(plain, SoftDePt)
@@ -84,7 +84,7 @@ class SoftDePt(Method):
     def title(cls, options: Options) -> str:
         return f"{cls.__name__} (transductive)" if options.transductive else cls.__name__
 
-    def passes(self, clip: Backbone) -> list[Pass]:
+    def image_passes(self, clip: Backbone) -> list[Pass]:
         return [Pass(with_tunings(self.tuned, clip) if self.tuned else clip)]
 
     def name_features(self, clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
