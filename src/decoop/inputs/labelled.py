@@ -1,14 +1,12 @@
 """Labelled images, from a folder per class or from a table."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from decoop.errors import DecoopError
-from decoop.inputs.content import content_keys
 from decoop.inputs.folders import entries, find_images, is_image, report_others
-from decoop.inputs.images import ImageSource, describe
 from decoop.inputs.names import DOUBTFUL_FOLDER, listing, name_key, respellings
 from decoop.inputs.sorted_folder import folder_label
 from decoop.inputs.tables import read_label_table
@@ -44,18 +42,6 @@ def read_labelled(path: Path, known: Collection[str] = ()) -> Labelled:
         raise DecoopError(f"No labelled images in {path}. It needs a folder of images for each class.")
     respelled = respellings(found.labels, known)
     return Labelled(found.paths, [respelled[label] for label in found.labels], found.empty)
-
-
-def refuse_two_labels(images: Sequence[ImageSource], labels: Sequence[object]) -> None:
-    """By content. An image that cannot be read is left for the step that decodes it to report."""
-    firsts: dict[bytes, int] = {}
-    clashes = [
-        f"{describe(images[first], first)} ({labels[first]}) = {describe(images[index], index)} ({labels[index]})"
-        for index, key in enumerate(content_keys(images))
-        if isinstance(key, bytes) and labels[first := firsts.setdefault(key, index)] != labels[index]
-    ]
-    if clashes:
-        raise DecoopError(f"The same file is in two classes: {listing(clashes)}. Keep each in one.")
 
 
 def read_folder(root: Path, known: Collection[str]) -> Labelled:
