@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from submitit.core.job_environment import SignalHandler
 
-from decoop.backbone import clip
+from decoop.backbone import clip, pretrained
 from decoop.runs.sweep import jobs as sweep_module
 from decoop.runs.sweep import slurm
 
@@ -100,8 +100,8 @@ def test_wrappers_wait_for_their_model_whatever_the_users_own_dependency(sweep, 
 
 def test_a_first_sweep_fetches_weights_and_tokenizer_before_it_submits(sweep, cluster, monkeypatch):
     def with_network(name):
-        fetch = getattr(clip, name)
-        monkeypatch.setattr(clip, name, lambda source: fetched.append((name, cluster.queue())) or fetch(source))
+        fetch = getattr(pretrained, name)
+        monkeypatch.setattr(pretrained, name, lambda source: fetched.append((name, cluster.queue())) or fetch(source))
 
     fetched = []
     with_network("find_weights")
