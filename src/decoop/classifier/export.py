@@ -1,6 +1,7 @@
 """A fitted model as one ONNX file, from pixels to answers. docs/guide/export.md describes the file."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 import logging
@@ -71,7 +72,10 @@ class _Network(nn.Module):
     def __init__(self, fitted: Fitted) -> None:
         super().__init__()
         tower = fitted.clip.images
-        self.visual, self.pixel_mean, self.pixel_std = tower.as_module(), tower.mean, tower.std
+        # An adapted tower holds plain tensors where the exporter wants parameters. The copy shares their memory.
+        visual = tower.as_module()
+        parameters = {id(own): nn.Parameter(own.detach(), requires_grad=False) for own in visual.parameters()}
+        self.visual, self.pixel_mean, self.pixel_std = copy.deepcopy(visual, parameters), tower.mean, tower.std
         self.score, self.score_listed = fitted.scorer, fitted.listed_scorer
         self.columns = torch.from_numpy(fitted.columns)
 
@@ -122,11 +126,12 @@ def _resize_mode(tower: ImageTower) -> str:
 
 def _preprocessing(tower: ImageTower, reading: Reading) -> dict[str, Any]:
     is_bilinear = tower.as_module().preprocess_cfg.get("interpolation") == "bilinear"
+    crops = _resize_mode(tower) == "shortest"
     return {
         "size": tower.size[0],
-        "crop": _resize_mode(tower) == "shortest",
+        "crop": crops,
         "filter": "BILINEAR" if is_bilinear else "BICUBIC",
-        "longest_cropped": reading.longest_cropped,
+        "longest_cropped": reading.longest_cropped if crops else None,
         "to_srgb": reading.true_colours,
     }
 
