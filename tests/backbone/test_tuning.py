@@ -187,10 +187,11 @@ def test_tokens_for_each_name_behind_a_context(tiny_clip):
 
 
 def saved_for_backward(function):
-    sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+    """Activations alone: a frozen weight is saved by reference, and takes no further memory."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x.detach(), lambda x: x):
         function()
-    return sum(sizes)
+    return sum(x.numel() for x in saved if x.requires_grad)
 
 
 def test_nothing_is_kept_below_the_first_changed_block(clip):

@@ -112,8 +112,9 @@ def test_evaluate(fit, decoop, predict, tmp_path):
     test = write_photos(tmp_path / "test", range(4), [30, 31])
     (test / "red_fox").rename(test / "Red Fox")
     report = json.loads(decoop("evaluate", "model", test, "--format", "json").out)
-    right = [row["label"].replace("_", " ") == Path(row["path"]).parent.name.lower() for row in predict(test)]
-    assert report["metrics"]["accuracy"] == pytest.approx(100 * sum(right) / 8)
+    for metric, rows in (("accuracy", predict(test, "--keep-all")), ("labelled_right", predict(test))):
+        right = [row["label"].replace("_", " ") == Path(row["path"]).parent.name.lower() for row in rows]
+        assert report["metrics"][metric] == pytest.approx(100 * sum(right) / 8)
     assert [(row["class"], row["group"], row["images"]) for row in report["classes"]][2:] == [
         ("red_fox", "base", 2),
         (NAMES[3], "new", 2),

@@ -129,7 +129,7 @@ def test_time_limits(limit, minutes):
     assert slurm.minutes(limit) == minutes
 
 
-def test_a_job_at_its_time_limit_is_not_requeued(sweep, cluster, monkeypatch):
+def test_a_job_at_its_time_limit_is_not_requeued(sweep, cluster, monkeypatch, capsys):
     def warn_of_the_limit(job):
         """As Slurm does 90 seconds before it."""
         node = SimpleNamespace(global_rank=0, _requeue=pytest.fail)
@@ -140,6 +140,7 @@ def test_a_job_at_its_time_limit_is_not_requeued(sweep, cluster, monkeypatch):
     def run():
         monkeypatch.setattr(sweep_module.Job, "runs", warn_of_the_limit)
         cluster.run("102")
+        capsys.readouterr()  # what a node prints goes to its own log
 
     cluster.on_poll = run
     sweep("time=2:00:00", status=1, fails="reached Slurm's time limit")

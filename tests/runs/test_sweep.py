@@ -73,7 +73,8 @@ def test_wrappers_wait_for_their_model_in_worker_processes(sweep, decoop, monkey
 
 
 def test_stages_put_each_wrapper_after_what_it_can_wrap():
-    jobs = [Job(trainer, "dtd", 1, 1, Path()) for trainer in ("OPT", "CoOp", "DePt", "CLIP", "DePt")]
+    around = {"TRAINER.OPT.TUNED": "DePt"}
+    jobs = [Job(trainer, "dtd", 1, 1, Path(), typed=around) for trainer in ("OPT", "CoOp", "DePt", "CLIP", "DePt")]
     assert executors.stages(jobs) == [[1, 3], [2, 4], [0]]
 
 

@@ -168,13 +168,13 @@ def test_a_runs_identity_covers_the_users_other_modules(sweep, decoop, forget_me
 
 
 def test_test_images_come_in_an_order_that_the_seed_decides(train, tmp_path):
-    class Counting(Shift):
+    class ByPlace(Shift):
         def answer(self, logits, num_base):
             return Prediction(logits.log_softmax(dim=1), torch.arange(len(logits)).to(logits) / 100)
 
     places = []
     for run, seed in (("first", 1), ("again", 1), ("other", 2)):
-        train("Counting", run, "--seed", seed)
+        train("ByPlace", run, "--seed", seed)
         saved = predictions_in(tmp_path / run)
         assert (np.diff(saved["labels"]) >= 0).all()
         places.append(saved["base_score"].argsort().tolist())
