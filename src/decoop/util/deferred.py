@@ -18,6 +18,8 @@ DEFERRED_MODULES = (
     "open_clip.timm_model",
     "torchvision.ops.roi_align",
 )
+# These import the compiler too. timm does without them if they are missing, and no image of a fixed size needs them.
+COMPILED_ATTENTION = ("torch.nn.attention.flex_attention", "torch.nn.attention.varlen")
 
 
 def start_deferring() -> None:
@@ -55,7 +57,7 @@ class _DeferringLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         def load(name: str) -> Any:
             if vars(module).pop("__getattr__", None):
-                with _marking_lazily():
+                with _without_the_compiler() if _DeferringFinder in sys.meta_path else contextlib.nullcontext():
                     self.loader.exec_module(module)
             return getattr(module, name)
 
@@ -68,16 +70,19 @@ class _DeferringLoader(Loader):
 
 
 @contextlib.contextmanager
-def _marking_lazily() -> Iterator[None]:
+def _without_the_compiler() -> Iterator[None]:
     """timm marks functions for torch's compiler, which imports it. torch's own mark waits for their first call."""
     import torch
 
-    mark = torch.compiler.disable
+    mark, hidden = torch.compiler.disable, set(COMPILED_ATTENTION) - sys.modules.keys()
     torch.compiler.disable = lambda fn=None, recursive=True, **_: torch._disable_dynamo(fn, recursive)
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
         torch.compiler.disable = mark
+        for name in hidden:
+            del sys.modules[name]
 
 
 class _StandIn:
