@@ -30,7 +30,8 @@ def pytest_runtest_makereport():
 def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("DECOOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("decoop.backbone.precision.cpu_has_bf16", lambda: False)  # the same results on every CPU
+    for module in ("precision", "towers.layers"):  # the same results on every CPU
+        monkeypatch.setattr(f"decoop.backbone.{module}.cpu_has_bf16", lambda: False)
 
 
 @pytest.fixture(autouse=True)

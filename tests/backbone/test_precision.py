@@ -145,3 +145,14 @@ def test_a_model_works_at_another_precision(tiny, photos, monkeypatch, options, 
     assert 0 < abs(other.transform(paths) - classifier.transform(paths)).max() < 0.02
     assert abs(other.predict_proba(paths) - classifier.predict_proba(paths)).mean() < 0.02
     assert abs(other.listed_score(paths) - classifier.listed_score(paths)).mean() < 0.05
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.int8, marks=needs_int8)])
+def test_attention_in_bf16_is_close_to_the_fused_one_in_float32(tiny, monkeypatch, dtype):
+    monkeypatch.setattr("decoop.backbone.towers.layers.cpu_has_bf16", lambda: True)
+    blocks = [load_pretrained(tiny, torch.device("cpu"), own).images.blocks[0] for own in (dtype, torch.float32)]
+    qkv, mask = normal(2, 7, 3 * blocks[0].width).requires_grad_(), torch.full((7, 7), -torch.inf).triu(1)
+    for options in ({}, {"mask": mask}, {"queries": 1}):
+        found, wanted = (block.attend(qkv, **options) for block in blocks)
+        assert found.dtype == torch.bfloat16 and error(found, wanted) < 0.02
+        assert error(*(torch.autograd.grad(y.float().square().sum(), qkv)[0] for y in (found, wanted))) < 0.02

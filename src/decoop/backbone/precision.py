@@ -5,7 +5,7 @@ import torch
 from decoop.backbone.clip import Backbone, load_backbone
 from decoop.backbone.devices import choose_device
 from decoop.backbone.towers.int8 import cpu_has_int8
-from decoop.backbone.towers.linear import can_pack
+from decoop.backbone.towers.linear import cpu_has_bf16
 from decoop.errors import DecoopError
 from decoop.util.console import log
 
@@ -40,11 +40,6 @@ def choose_dtype(precision: str, device: torch.device, cpu_default: str) -> torc
     if precision != "auto":
         log.info(f"This {'CPU' if device.type == 'cpu' else 'GPU'} has no fast {precision}, so it runs {usual}.")
     return PRECISIONS[usual]
-
-
-def cpu_has_bf16() -> bool:
-    """Without these instructions, which each CPU with AMX has too, oneDNN imitates bf16 and is slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported() and can_pack(torch.bfloat16)
 
 
 def _is_fast(dtype: torch.dtype, device: torch.device) -> bool:

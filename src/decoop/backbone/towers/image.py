@@ -42,6 +42,8 @@ class ImageTower:
     def arithmetic(self) -> list[object]:
         """What the rounding of the features depends on."""
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
+        if self.device.type == "cpu" and self.precision != torch.float32:
+            kernels = [str(block.attention_dtype) for block in self.blocks[:1]]
         return [str(self.precision), self.device.type, *kernels]
 
     def as_module(self) -> Any:

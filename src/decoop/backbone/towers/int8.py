@@ -22,20 +22,21 @@ class Int8Product:
         rounded = centred.div_(self.steps[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(F.pad(rounded.to(torch.int8), (0, TRAILER)), None)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        rounded_total = self.steps * rounded.sum(dim=1)
-        bias = torch.zeros_like(total) if bias is None else bias
-        self.rest = torch.stack([rounded_total, total - rounded_total, bias])  # per least value, mean and 1
+        self.per_least = self.steps * rounded.sum(dim=1)
+        self.per_mean = total - self.per_least
+        self.bias = torch.zeros_like(total) if bias is None else bias
 
     def __call__(self, x: Tensor) -> Tensor:
         """[..., inputs] -> [..., outputs], in float32. A token is taken as `least + step * bytes`."""
         tokens = x.reshape(-1, x.shape[-1]).contiguous()
         quantised = torch.ops.quantized.embedding_bag_byte_prepack(tokens)  # torch's one kernel that scales each row
-        step, least = quantised[:, -TRAILER:].flatten().clone().view(torch.float32).view(-1, 2).unbind(dim=1)
+        step, least = quantised[:, -TRAILER:].flatten().clone().view(torch.float32).view(-1, 2).split(1, dim=1)
         product = torch.ops.onednn.qlinear_pointwise(
             quantised, 1.0, 0, self.packed, self.steps, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        rest = torch.stack([least, tokens.mean(dim=1), torch.ones_like(least)], dim=1)
-        return product.mul_(step[:, None]).addmm_(rest, self.rest).unflatten(0, x.shape[:-1])
+        torch.addcmul(self.bias, product, step, out=product)
+        product.addcmul_(least, self.per_least).addcmul_(tokens.mean(dim=1, keepdim=True), self.per_mean)
+        return product.unflatten(0, x.shape[:-1])
 
 
 @cache

@@ -11,7 +11,7 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from decoop.backbone.towers.linear import ACTIVATIONS
+from decoop.backbone.towers.linear import ACTIVATIONS, cpu_has_bf16
 from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.tuning import Layer
 
@@ -24,6 +24,13 @@ def _repeatable_attention(device: torch.device) -> contextlib.AbstractContextMan
     """Without cuDNN's, which takes seconds to compile, and for a single query differs from run to run."""
     backends = [SDPBackend.MATH, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
     return sdpa_kernel(backends) if device.type == "cuda" else contextlib.nullcontext()
+
+
+def _is_unfused(qkv: Tensor) -> bool:
+    """On a CPU, the fused kernel for bf16 takes twice as long as plain products, and three times with a gradient."""
+    if qkv.is_cpu:
+        return qkv.dtype == torch.bfloat16
+    return qkv.is_cuda and qkv.requires_grad and qkv.shape[1] > REPEATABLE_KEYS
 
 
 @contextlib.contextmanager
@@ -59,6 +66,8 @@ class Block:
         self.expand = parts.linear(*expand, scale=self.slope, bias_scale=self.slope)
         self.contract = parts.linear(*contract, scale=1 / self.slope)
         self.hidden_width, self.width = expand[0].shape
+        is_int8 = parts.precision == torch.int8 and parts.hooks.tower == "image"
+        self.attention_dtype = torch.bfloat16 if is_int8 and cpu_has_bf16() else parts.dtype
 
     @classmethod
     def of_open_clip(cls, number: int, source: ResidualAttentionBlock, parts: Parts) -> "Block":
@@ -80,11 +89,12 @@ class Block:
 
     def attend(self, qkv: Tensor, mask: Tensor | None = None, queries: int | None = None) -> Tensor:
         """[batch, length, 3 * width] -> [batch, the first `queries` tokens, width]."""
+        qkv = qkv.to(self.attention_dtype)
         query, key, value = (x.transpose(1, 2) for x in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
         query = query[:, :, :queries]
-        if qkv.is_cuda and qkv.requires_grad and qkv.shape[1] > REPEATABLE_KEYS:
+        if _is_unfused(qkv):
             # torch's own unfused attention would leave half precision, and take several times as long.
-            mixed = _plus((query * query.shape[-1] ** -0.5) @ key.mT, mask).softmax(dim=-1) @ value
+            mixed = _plus((query * query.shape[-1] ** -0.5) @ key.contiguous().mT, mask).softmax(dim=-1) @ value
         else:
             with _repeatable_attention(qkv.device):
                 mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)

@@ -44,6 +44,11 @@ def can_pack(dtype: torch.dtype) -> bool:
         return False
 
 
+def cpu_has_bf16() -> bool:
+    """Without these instructions, which each CPU with AMX has too, oneDNN imitates bf16 and is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() and can_pack(torch.bfloat16)
+
+
 def _packing_pays(x: Tensor) -> bool:
     """With only AVX2, torch's own product is the faster one, except in the small steps of tuning a prompt."""
     is_small_step = x.requires_grad and x.numel() < FEW_ROWS * x.shape[-1]
