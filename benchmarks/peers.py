@@ -44,7 +44,7 @@ class Contest:
         passes = openvino.passes.Manager()
         passes.register_pass(openvino.passes.ConstantFolding())  # or CLIP's attention would stay in float32
         passes.run_passes(graph)
-        scorer = nncf.IgnoredScope(names=_after(graph.output("embedding").node.input_value(0).node), validate=False)
+        scorer = nncf.Scope(names=_after(graph.output("embedding").node.input_value(0).node), validate=False)
         quantised = nncf.quantize(
             graph,
             nncf.Dataset(images),
@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="keeps the models")
     parser.add_argument("--backbones", nargs="+", default=["SigLIP2-B/16", "ViT-B/16"])
     parser.add_argument(
-        "--count", type=int, default=128, help="photos to time; 1 shows the start, and 0 only makes the models"
+        "--count", type=int, default=256, help="photos to time; 1 shows the start, and 0 only makes the models"
     )
     args = parser.parse_args()
     paths = random.Random(0).sample(every := sorted(args.photos.glob("*/*.jpg")), len(every))

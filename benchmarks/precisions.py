@@ -1,56 +1,26 @@
-"""What bf16, int8 and the small export change in the default classifier's answers, also between fitting and predicting.
-
-A CPU without bf16 imitates it: each product takes and gives bf16 and sums in float32, as the instructions do.
-"""
+"""What bf16, int8 and the small export change in the default classifier's answers, also after a fit in another."""
 
 import argparse
-import contextlib
 import functools
 import random
-from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import onnxruntime
 import torch
-import torch.nn.functional as F
 from own_images import GROUPS, Group, embedded
 
 from decoop.api import OpenWorldClassifier
 from decoop.backbone import precision
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.encoding import ImageEncoder
-from decoop.backbone.towers import linear
 from decoop.inputs.reading import OWN
 from decoop.model.listed import LISTED
 
 BACKBONE, SHOTS, SEEDS = "SigLIP2-B/16", 4, 10
 TEMPLATES = {"butterflies": "a photo of a {}, a type of butterfly.", "groceries": None, "cats": None}
 COLUMNS = ("Accuracy", "Labels changed", "Listed, accepted", "Unlisted, refused", "Acceptance changed")
-
-
-@contextlib.contextmanager
-def imitated_bf16() -> Iterator[None]:
-    def product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, activation: str) -> torch.Tensor:
-        exact = F.linear(x.float(), weight.float(), None if bias is None else bias.float())
-        return linear.ACTIVATIONS[activation][0](exact).to(x.dtype)
-
-    def attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: None) -> torch.Tensor:
-        shares = (query.float() @ key.float().mT / query.shape[-1] ** 0.5).softmax(dim=-1)
-        return (shares.to(value.dtype).float() @ value.float()).to(value.dtype)
-
-    packing = {"_packing_pays": lambda _: True, "can_pack": lambda _: True, "_packed": torch.Tensor.float}
-    with (
-        mock.patch.multiple(linear, _packed_product=product, **packing),
-        mock.patch.object(F, "scaled_dot_product_attention", attention),
-        mock.patch.object(precision, "cpu_has_bf16", lambda: True),
-    ):
-        yield
-
-
-def arithmetic(name: str) -> contextlib.AbstractContextManager:
-    return imitated_bf16() if name == "bf16" and not precision.cpu_has_bf16() else contextlib.nullcontext()
 
 
 @functools.cache
@@ -70,8 +40,7 @@ def embeddings(name: str, group: str, data: Path, work: Path) -> Group:
         pixels = ImageEncoder(backbone("fp32"), OWN).pixels(images)
         features = np.concatenate([session.run(["embedding"], {"pixels": image[None]})[0] for image in pixels])
         np.savez(file, **{own: features[np.array(names) == own] for own in sorted(set(names))})
-    with arithmetic(name):
-        return embedded(group, backbone(name.replace("small", "fp32")), data, folder)
+    return embedded(group, backbone(name.replace("small", "fp32")), data, folder)
 
 
 def trial(group: str, features: dict[str, Group], seed: int) -> dict[tuple[str, str], list[float]]:
@@ -87,7 +56,7 @@ def trial(group: str, features: dict[str, Group], seed: int) -> dict[tuple[str, 
         shots = np.concatenate([features[fitted_in][name][rows[name][:SHOTS]] for name in base])
         new, template = listed[len(base) :], TEMPLATES[group]
         classifier = OpenWorldClassifier(new, backbone=BACKBONE, template=template, device="cpu", precision=fitted_in)
-        with arithmetic(fitted_in), mock.patch.object(precision, "load_backbone", return_value=backbone(fitted_in)):
+        with mock.patch.object(precision, "load_backbone", return_value=backbone(fitted_in)):
             classifier.fit(shots, np.repeat(base, SHOTS))
         for run_in in features if fitted_in == "fp32" else (fitted_in, "fp32"):
             test = np.concatenate([features[run_in][name][tested[name]] for name in names])
@@ -115,6 +84,8 @@ def main() -> None:
     parser.add_argument("--groups", nargs="+", choices=TEMPLATES, default=TEMPLATES)
     parser.add_argument("--only", nargs="+", choices=("bf16", "int8", "small"), default=("bf16", "int8", "small"))
     args = parser.parse_args()
+    if "bf16" in args.only and not precision.cpu_has_bf16():
+        parser.error("This CPU has no bf16. Add --only int8 small.")
     print("| Photos | Fitted in | Run in | Cosine |", " | ".join(COLUMNS), "|")
     for group in args.groups:
         features = {name: embeddings(name, group, args.data, args.work) for name in ("fp32", *args.only)}

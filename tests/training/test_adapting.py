@@ -1,6 +1,8 @@
 """Adapting the image tower: the tuning itself, and runs that use it."""
 
+import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from decoop.backbone.towers.image import ImageTower
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.inputs.reading import Reading
-from decoop.methods.softdept.method import SoftDePt
+from decoop.methods.softdept.method import SoftDePt, rehearsed_weights
 from decoop.model.model import Model
 from decoop.training.adaptation import Adaptation, adapt, layer_norms, tune_norms
 from decoop.training.data import TrainingData
@@ -92,8 +94,37 @@ def test_names_that_say_nothing_take_no_part(data):
 
 def test_softdept_rehearses_on_features_from_before_the_tuning(data):
     frozen, adapted = (SoftDePt.fit(own, SoftDePt.Options()) for own in (data, adapt(data, SHORT)))
-    assert torch.equal(adapted.weights, frozen.weights)
+    torch.testing.assert_close(*(F.normalize(own.weights, dim=0) for own in (adapted, frozen)))
     assert not torch.allclose(adapted.base.means, frozen.base.means, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("frozen_noise", "adapted_noise", "least", "most"),
+    [(0.5, 0.5, 1, 1), (0.1, 0.5, 1, 1), (0.5, 0.45, 1.01, 1.49), (2, 0.1, 1.5, 1.5)],
+)
+def test_softdept_grows_surer_by_what_adapting_gains_in_rehearsal(frozen_noise, adapted_noise, least, most):
+    rng, labels = torch.Generator().manual_seed(0), torch.arange(160) % 8
+    texts, noise = F.normalize(torch.randn(8, 32, generator=rng)), torch.randn(160, 32, generator=rng)
+    frozen, adapted = (F.normalize(texts[labels] + scale * noise) for scale in (frozen_noise, adapted_noise))
+    weights_with = partial(rehearsed_weights, frozen, labels, texts, torch.ones(8, dtype=torch.bool), 10.0, 1)
+    growth = weights_with(adapted=adapted) / weights_with()
+    assert least - 1e-6 < growth.min() <= growth.max() < most + 1e-6
+
+
+def test_the_pull_brings_images_nearer_to_their_names(data):
+    texts = data.clip.encode_names(data.template, data.classes.base)[data.shots.labels]
+    without, pulled = (adapt(data, replace(SHORT, pull=pull)).shots.features for pull in (0, 30))
+    assert (pulled * texts).sum() > (without * texts).sum()
+
+
+def test_a_run_of_the_earlier_recipe_stays_finished_and_apart(train, tmp_path):
+    train("SoftDePt", "run", *ADAPT)
+    result = result_in(tmp_path / "run")
+    assert result["settings"].pop("ADAPTATION") == 2
+    del result["cost"]
+    (tmp_path / "run" / "result.json").write_text(json.dumps(result))
+    train("SoftDePt", "run", *ADAPT)
+    assert result_in(tmp_path / "run") == result
 
 
 @pytest.mark.usefixtures("float32")

@@ -58,6 +58,9 @@ class Section:
         raise AttributeError(name)
 
 
+ADAPTATION = {"ADAPTATION": 2}  # the recipe's version, which keeps its runs apart from those of the one before
+
+
 class Config(Section):
     """The user's keys over the defaults. A typed key has to apply; one from a file, which trainers share, need not."""
 
@@ -191,7 +194,7 @@ class Config(Section):
             if key.affects is not Affects.NOTHING and not (key.omit_default and self.values[name] == key.default)
         }
         if self.trained_with is None:
-            return settings | self._source() | self._described()
+            return settings | self._source() | self._described() | (ADAPTATION if self.adapts else {})
         # Our defaults say nothing of how another program trained its checkpoint.
         unknown = {name for name, key in self.keys.items() if key.affects is Affects.TRAINING} | {OPT_TUNED}
         known = {key: value for key, value in settings.items() if key in self.given or key not in unknown}

@@ -67,7 +67,7 @@ class RunFolder:
         )
         free = {"PRECISION"} if self.any_precision and other.finished else set()
         if other.finished and "cost" not in old:  # it is from a version that did not record them
-            free.add("IMPORTS")
+            free |= {"IMPORTS", "ADAPTATION"}
         if changed := [key for key in before | after if before.get(key) != after.get(key) and key not in free]:
             # The data then differs too, as a rule, and that would only distract.
             return [f"{key} was {before.get(key)!r} and is now {after.get(key)!r}" for key in changed[:6]]

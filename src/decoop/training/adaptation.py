@@ -35,6 +35,7 @@ class Adaptation:
     steps: int = 40
     batch_size: int = 16
     lr: float = 1e-3
+    pull: float = 3.0  # the weight of an image's cosine distance from its own name
     crop_scale: tuple[float, float] | None = (0.36, 1.0)  # of the area, so about 60 to 100% of the side
     flip: bool = True
 
@@ -77,7 +78,7 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
         raise DecoopError("The image tower cannot be adapted on embeddings. Give the images themselves.")
     norms = layer_norms(clip)
     tower, parameters = with_norms(clip, norms).images, list(norms.values())
-    classifier = clip.logit_scale * clip.encode_names(data.template, data.classes.base)[named].T  # [dim, named]
+    texts = clip.encode_names(data.template, data.classes.base)[named]  # [named, dim]
     usable, labels = named[shots.labels.cpu()].nonzero()[:, 0], (named.cumsum(dim=0) - 1)[shots.labels.cpu()]
 
     count = options.steps * options.batch_size
@@ -93,8 +94,9 @@ def tune_norms(data: TrainingData, options: Adaptation = Adaptation()) -> Norms:
         for rows in batch.rows.split(tower.batch_size):
             views = [view(Image.fromarray(pixels[places[row]]), str(row), tower.size) for row in rows.tolist()]
             crops = torch.from_numpy(np.stack([np.asarray(image) for image in views]))
-            logits = tower.differentiable(crops) @ classifier
-            loss = F.cross_entropy(logits, labels[drawn[rows]].to(clip.device), reduction="sum")
+            cosines, own = tower.differentiable(crops) @ texts.T, labels[drawn[rows]].to(clip.device)
+            loss = F.cross_entropy(clip.logit_scale * cosines, own, reduction="sum")
+            loss = loss + options.pull * (1 - cosines.gather(1, own[:, None])).sum()
             total = total + _without_graph(loss, parameters)
         return total / len(batch.rows)
 

@@ -73,6 +73,12 @@ def fit_weights(episodes: Sequence[Episode], mean: Tensor, deviation: Tensor) ->
     return mean + deviation * shift
 
 
+def accuracy(episodes: Sequence[Episode], weights: Tensor) -> float:
+    """The share of right answers, with each class counting alike. Without episodes it is 0."""
+    right = sum(float(own.importance @ ((own.terms @ weights).argmax(dim=1) == own.labels).float()) for own in episodes)
+    return right / (sum(float(own.importance.sum()) for own in episodes) or 1)
+
+
 def _derivatives(episode: Episode, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The gradient [terms] and Hessian [terms, terms] of the episode's cross-entropy."""
     terms, labels, importance = episode

@@ -21,7 +21,7 @@ from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.methods.softdept.batch import plain_in_parts, refine
 from decoop.methods.softdept.copies import distinct
-from decoop.methods.softdept.episodes import fit_weights, rehearse
+from decoop.methods.softdept.episodes import Episode, accuracy, fit_weights, rehearse
 from decoop.methods.softdept.evidence import Evidence, Summary
 from decoop.methods.softdept.unnamed import Unnamed
 from decoop.methods.zeroshot import ZeroShot
@@ -32,6 +32,8 @@ from decoop.training.vectors import first
 
 # The weights before any rehearsal, in the order of `Terms`. From `benchmarks/softdept.py FOLDER prior`.
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
+# An adapted tower is right more often than weights from the frozen one expect. They grow with its gain in rehearsal.
+GROWTH_PER_GAIN, MOST_GROWTH = 3.0, 0.5
 
 
 class SoftDePt(Method):
@@ -146,7 +148,8 @@ def fit(
     texts = _encode(clip, template, classes.base)
     named = ~unnamed.mask if unnamed else torch.ones(len(texts), dtype=torch.bool)
     rehearsed = shots.for_validation.float().cpu()[keep]
-    weights = rehearsed_weights(rehearsed, labels, texts, named, clip.logit_scale, seed, prior)
+    adapted = None if shots.frozen is None else features
+    weights = rehearsed_weights(rehearsed, labels, texts, named, clip.logit_scale, seed, prior, adapted)
     return SoftDePt(template, transductive, Summary.of(features, labels, texts), weights, unnamed)
 
 
@@ -158,13 +161,23 @@ def rehearsed_weights(
     logit_scale: float,
     seed: int,
     prior: tuple[float, ...] = PRIOR,
+    adapted: Tensor | None = None,
 ) -> Tensor:
-    """[terms]. Only the classes in the mask `named` take part: the others would teach that names are worthless."""
+    """[terms]. Only the classes in the mask `named` take part: the others would teach that names are worthless.
+
+    `adapted` are the same images' features from a tower that was tuned on them.
+    """
     mean, rows = torch.tensor(prior), named[labels]
     if not named.any():
         return mean
-    episodes = rehearse(features[rows], (named.cumsum(dim=0) - 1)[labels[rows]], texts[named], logit_scale, seed)
-    return fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
+
+    def episodes_of(images: Tensor) -> list[Episode]:
+        return rehearse(images[rows], (named.cumsum(dim=0) - 1)[labels[rows]], texts[named], logit_scale, seed)
+
+    episodes = episodes_of(features)
+    weights = fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
+    gain = 0.0 if adapted is None else accuracy(episodes_of(adapted), weights) - accuracy(episodes, weights)
+    return weights * (1 + min(max(GROWTH_PER_GAIN * gain, 0), MOST_GROWTH))
 
 
 def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
