@@ -18,6 +18,7 @@ from decoop.evaluation.records import RunRecord
 from decoop.reports.drawing import picture
 from decoop.reports.estimates import Stat
 from decoop.reports.figures import FIGURES
+from decoop.reports.labels import HEADINGS
 from decoop.reports.paper import SHOTS, published
 from decoop.reports.plots import Subject
 
@@ -39,6 +40,17 @@ IMAGE_METHODS = ("CLIP", "PromptEnsemble", "CoOp", "CoCoOp", "SHIP", "DeCoOp", "
 EMBEDDING_METHODS = ("CLIP", "ZeroshotCLIP", "CoOp", "DePt", "DeCoOp", "SoftDePt", "SoftDePt (transductive)")
 CLOSED_FORM = ("ZeroshotCLIP", "TipAdapter", "GDA", "SoftDePt")
 OPEN_WORLD_METRICS = ("h", "base_open", "new_open", "auroc", "openworld_auc", "ece")
+# Each method's Base, New and H on EuroSAT at ViT-B/16, as published. MMRL++'s are from a rerun of its authors' code.
+TOWER_METHODS = {
+    "ZeroshotCLIP": "",
+    "LinearProbe": "",
+    "MaPLe": "94.07 / 73.23 / 82.35",
+    "PromptSRC": "92.90 / 73.90 / 82.32",
+    "MMA": "85.46 / 82.34 / 83.87",
+    "CLIPLoRA": "",
+    "SkipTuning": "92.47 / 83.00 / 87.48",
+    "MMRL++": "95.73 / 84.17 / 89.58",
+}
 
 Rows = list[list[str]]
 
@@ -55,10 +67,10 @@ def measured(backbone: str, method: str, dataset: str, metric: str) -> Stat:
     return Stat.of({int(run["seed"]): float(run[metric]) for run in runs})
 
 
-def cell(stat: Stat | None) -> str:
+def cell(stat: Stat | None, digits: int = 2) -> str:
     if stat is None:
         return ""
-    return f"{stat.mean:.2f}" + (f" ± {stat.std:.2f}" if stat.std and stat.std >= 0.005 else "")
+    return f"{stat.mean:.{digits}f}" + (f" ± {stat.std:.{digits}f}" if stat.std and stat.std >= 0.005 else "")
 
 
 def paper(metric: str, *methods: str) -> Rows:
@@ -150,6 +162,34 @@ def rivals_trained(dataset: str, *methods: str) -> Rows:
     return rows
 
 
+def tower_cells(dataset: str, method: str, *metrics: str, descriptions: str = "") -> list[str]:
+    wanted = (dataset, method, descriptions)
+    runs = [run for run in read("towers.csv") if (run["dataset"], run["method"], run["descriptions"]) == wanted]
+    return [
+        cell(Stat.of({int(run["seed"]): float(run[metric]) for run in runs}), digits=1) if runs else ""
+        for metric in metrics
+    ]
+
+
+def towers() -> Rows:
+    both = "accuracy", "openworld_auc"
+    rows = [["Method", "Base", "New", "H", "Published", "Accuracy", "OpenworldAUC"]]
+    rows[0] += ["Accuracy under SoftDePt", "OpenworldAUC under SoftDePt"]
+    for method, figures in TOWER_METHODS.items():
+        around = "SoftDePt" if method == "ZeroshotCLIP" else f"SoftDePt ({method})"
+        rows.append([method, *tower_cells("eurosat", method, "base", "new", "h"), figures])
+        rows[-1] += tower_cells("eurosat", method, *both) + tower_cells("eurosat", around, *both)
+    return rows
+
+
+def adapting(dataset: str, descriptions: str = "") -> Rows:
+    metrics = "accuracy", "base", "new", "h", "openworld_auc", "ece"
+    rows = [[IMAGE_SETS[dataset], *(HEADINGS[metric] for metric in metrics)]]
+    for method in ("SoftDePt", "SoftDePt (adapted)"):
+        rows.append([method, *tower_cells(dataset, method, *metrics, descriptions=descriptions)])
+    return rows
+
+
 TABLES: dict[str, Callable[..., Rows]] = {
     "paper": paper,
     "open-world": open_world,
@@ -161,6 +201,8 @@ TABLES: dict[str, Callable[..., Rows]] = {
     "rivals-trained": rivals_trained,
     "same-shots": same_shots,
     "augmentation": augmentation,
+    "towers": towers,
+    "adapting": adapting,
 }
 
 
