@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from adapting import row
-from photo_trials import Trial, Workbench
+from photo_trials import Trial, Workbench, row
 
 from decoop.backbone.clip import Backbone
 from decoop.backbone.loading import names

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.datasets.layouts import read_split_file
 from decoop.datasets.sampling import draw_shots
 from decoop.evaluation.metrics import compute_metrics, judge
 from decoop.inputs.classes import Classes
@@ -49,26 +48,7 @@ class PhotoTask:
     def measure(self, method: Method, clip: Backbone, features: Tensor) -> dict[str, float]:
         log_probs, base_score = (part.cpu() for part in method.scorer(clip, self.classes)(features.to(clip.device)))
         labels, num_base = self.test_labels, len(self.classes.base)
-        metrics = compute_metrics(judge(log_probs.numpy(), base_score.numpy(), labels.numpy(), num_base))
-        right = 100.0 * (log_probs.argmax(dim=1) == labels)
-        return metrics | {"new among all": float(right[labels >= num_base].mean())}
-
-
-def _from_split_file(split: Path, images: Path, template: str, shots: int, seed: int, every: int) -> PhotoTask:
-    splits = read_split_file(split, images)
-    names = list(splits.classnames)
-    train, test = ([(images / path, label) for path, label in rows] for rows in (splits.train, splits.test))
-    return PhotoTask.of(template, names, range((len(names) + 1) // 2), train, test[::every], shots, seed)
-
-
-def eurosat(data: Path, shots: int, seed: int, every: int = 3) -> PhotoTask:
-    folder, template = data / "eurosat", "a centered satellite photo of {}."
-    return _from_split_file(folder / "split_zhou_EuroSAT.json", folder / "2750", template, shots, seed, every)
-
-
-def flowers(data: Path, shots: int, seed: int, every: int = 3) -> PhotoTask:
-    folder, template = data / "oxford_flowers", "a photo of a {}, a type of flower."
-    return _from_split_file(folder / "split_zhou_OxfordFlowers.json", folder / "jpg", template, shots, seed, every)
+        return compute_metrics(judge(log_probs.numpy(), base_score.numpy(), labels.numpy(), num_base))
 
 
 def groceries(data: Path, shots: int, seed: int, every: int = 3) -> PhotoTask:
@@ -96,4 +76,4 @@ def cats(data: Path, shots: int, seed: int) -> PhotoTask:
     return PhotoTask.of(PLAIN, names, range(8), train, test, shots, seed)
 
 
-TASKS: dict[str, Callable[..., PhotoTask]] = {task.__name__: task for task in (eurosat, cats, groceries, flowers)}
+TASKS: dict[str, Callable[..., PhotoTask]] = {task.__name__: task for task in (cats, groceries)}

@@ -1,7 +1,7 @@
-"""SoftDePt on a task of real images, with the image tower frozen or adapted. The slow part is kept on disk."""
+"""Tasks of real images on any backbone. The slow part is kept on disk."""
 
 import argparse
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import safetensors.torch
@@ -15,7 +15,6 @@ from decoop.backbone.precision import PRECISIONS
 from decoop.inputs.reading import Reading
 from decoop.methods.softdept.method import SoftDePt
 from decoop.methods.zeroshot import ZeroShot
-from decoop.training.adaptation import Adaptation, adapt
 from decoop.training.data import TrainingData
 from decoop.training.shots import Shots
 from decoop.util.files import digest, write_atomically
@@ -28,7 +27,6 @@ class Trial:
     shots: int
     seed: int
     subset: dict[str, int] = field(default_factory=dict)  # for the task's function
-    adaptation: Adaptation | None = None
 
 
 @dataclass(frozen=True)
@@ -61,20 +59,22 @@ class Workbench:
         return TrainingData(clip, task.classes, shots, trial.seed, task.template)
 
     def features(self, trial: Trial) -> dict[str, Tensor]:
-        """Of the shots and the test images."""
+        """Of the test images."""
         path = self.work / f"{digest([repr(trial), str(self.dtype)])}.safetensors"
         if not path.exists():
             data = self.training_data(trial)
-            data = adapt(data, trial.adaptation) if trial.adaptation else data
             test = ImageEncoder(data.clip, Reading(as_displayed=False))(self.task(trial).test)
-            write_atomically(path, safetensors.torch.save({"shots": data.shots.features.cpu(), "test": test}))
+            write_atomically(path, safetensors.torch.save({"test": test}))
         return safetensors.torch.load_file(path)
 
-    def measure(self, trial: Trial, *, rehearse_on_frozen: bool = True) -> dict[str, float]:
+    def measure(self, trial: Trial) -> dict[str, float]:
         """SoftDePt's metrics, and the accuracy by names alone."""
-        features, data, task = self.features(trial), self.training_data(trial), self.task(trial)
-        frozen = data.shots.features if rehearse_on_frozen else None
-        data = replace(data, shots=replace(data.shots, features=features["shots"], frozen=frozen))
-        by_names = task.measure(ZeroShot((task.template,)), data.clip, features["test"])
-        metrics = task.measure(SoftDePt.fit(data, SoftDePt.Options()), data.clip, features["test"])
-        return metrics | {"zero-shot": by_names["accuracy"]}
+        test, data, task = self.features(trial)["test"], self.training_data(trial), self.task(trial)
+        by_names = task.measure(ZeroShot((task.template,)), data.clip, test)
+        return task.measure(SoftDePt.fit(data, SoftDePt.Options()), data.clip, test) | {
+            "zero-shot": by_names["accuracy"]
+        }
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
