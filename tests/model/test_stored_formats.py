@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from decoop.api import OpenWorldClassifier
 from decoop.evaluation.metrics import compute_metrics
 from decoop.evaluation.records import read_run
+from decoop.training.adaptation import Adaptation, adapt
 from support import DATA, NAMES, picture
 
 STORED = DATA / "format1"
@@ -55,7 +57,10 @@ def test_a_model_of_format_2_on_wide_images(tiny, name, expected):
 
 
 @pytest.mark.usefixtures("float32")
-def test_an_adapted_run_counts_as_finished_and_is_what_training_gives(train, tiny, tmp_path):
+def test_an_adapted_run_counts_as_finished_and_is_what_its_recipe_gives(train, root, tiny, tmp_path, monkeypatch):
+    shutil.unpack_archive(SECOND / "eurosat.zip", root)  # a run knows its images by bytes, which differ between Pillows
+    monkeypatch.setattr("decoop.model.model.adapt", partial(adapt, options=Adaptation(pull=0)))
+    monkeypatch.setattr("decoop.methods.softdept.method.MOST_GROWTH", 0)
     shutil.copytree(tiny, "tiny")
     old, words = (
         shutil.copytree(SECOND / "run", tmp_path / "old"),
@@ -63,4 +68,5 @@ def test_an_adapted_run_counts_as_finished_and_is_what_training_gives(train, tin
     )
     assert "finished already" in train("SoftDePt", "old", *words).out
     train("SoftDePt", "new", *words)
+    assert [read_run(run).record["settings"].get("ADAPTATION") for run in (old, tmp_path / "new")] == [None, 2]
     np.testing.assert_allclose(*(read_run(run).outcomes().probability for run in (old, tmp_path / "new")), atol=1e-3)

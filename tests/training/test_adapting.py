@@ -1,6 +1,5 @@
 """Adapting the image tower: the tuning itself, and runs that use it."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -115,16 +114,6 @@ def test_the_pull_brings_images_nearer_to_their_names(data):
     texts = data.clip.encode_names(data.template, data.classes.base)[data.shots.labels]
     without, pulled = (adapt(data, replace(SHORT, pull=pull)).shots.features for pull in (0, 30))
     assert (pulled * texts).sum() > (without * texts).sum()
-
-
-def test_a_run_of_the_earlier_recipe_stays_finished_and_apart(train, tmp_path):
-    train("SoftDePt", "run", *ADAPT)
-    result = result_in(tmp_path / "run")
-    assert result["settings"].pop("ADAPTATION") == 2
-    del result["cost"]
-    (tmp_path / "run" / "result.json").write_text(json.dumps(result))
-    train("SoftDePt", "run", *ADAPT)
-    assert result_in(tmp_path / "run") == result
 
 
 @pytest.mark.usefixtures("float32")
