@@ -38,7 +38,7 @@ def prior(bench: Workbench) -> None:
     mean = torch.tensor(PRIOR)
     for backbone in ("ViT-B/32", "SigLIP2-B/16"):
         for trial in trials_of(backbone):
-            data, task, test = bench.training_data(trial), bench.task(trial), bench.features(trial)["test"]
+            data, task, test = bench.training_data(trial), bench.task(trial), bench.test_features(trial)
             first = draw_shots(data.shots.labels.tolist(), 1, trial.seed)
             cells = [task.measure(ZeroShot((task.template,)), data.clip, test)["accuracy"]]
             for shots in (Shots(data.shots.features[first], data.shots.labels[first]), data.shots):

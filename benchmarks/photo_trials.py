@@ -58,22 +58,20 @@ class Workbench:
         shots = Shots(features, task.shot_labels, task.shots, Reading(as_displayed=False))
         return TrainingData(clip, task.classes, shots, trial.seed, task.template)
 
-    def features(self, trial: Trial) -> dict[str, Tensor]:
-        """Of the test images."""
+    def test_features(self, trial: Trial) -> Tensor:
         path = self.work / f"{digest([repr(trial), str(self.dtype)])}.safetensors"
         if not path.exists():
             data = self.training_data(trial)
             test = ImageEncoder(data.clip, Reading(as_displayed=False))(self.task(trial).test)
             write_atomically(path, safetensors.torch.save({"test": test}))
-        return safetensors.torch.load_file(path)
+        return safetensors.torch.load_file(path)["test"]
 
     def measure(self, trial: Trial) -> dict[str, float]:
         """SoftDePt's metrics, and the accuracy by names alone."""
-        test, data, task = self.features(trial)["test"], self.training_data(trial), self.task(trial)
+        test, data, task = self.test_features(trial), self.training_data(trial), self.task(trial)
         by_names = task.measure(ZeroShot((task.template,)), data.clip, test)
-        return task.measure(SoftDePt.fit(data, SoftDePt.Options()), data.clip, test) | {
-            "zero-shot": by_names["accuracy"]
-        }
+        metrics = task.measure(SoftDePt.fit(data, SoftDePt.Options()), data.clip, test)
+        return metrics | {"zero-shot": by_names["accuracy"]}
 
 
 def row(*cells: object) -> None:
