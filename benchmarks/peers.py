@@ -7,6 +7,7 @@ import argparse
 import csv
 import json
 import random
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,6 @@ import openvino
 import openvino.passes
 from measuring import decoop, hardware, process
 from peer_predict import pixels
-
-from decoop.backbone.precision import cpu_has_bf16
 
 PEER = Path(__file__).with_name("peer_predict.py")
 CALIBRATION_PHOTOS = 32
@@ -65,22 +64,27 @@ class Contest:
         elapsed, memory, output = process(PEER, runtime, self.folder / file, about, *photos)
         return elapsed, memory, json.loads(output)
 
-    def run(self, photos: list[Path]) -> None:
+    def run(self, photos: list[Path], rounds: int) -> None:
+        """The programs take turns, so that a slow minute of the machine falls on all alike."""
         for file in self.folder.iterdir():  # into the system's cache, as the next line does for our weights
             file.read_bytes()
-        self.ours(photos[:1])
-        results = {"decoop": self.ours(photos)}
-        exact = self.ours(photos, "--precision", "fp32") if cpu_has_bf16() else results["decoop"]
-        results["OpenVINO"] = self.peer(photos, "openvino", "model.onnx")
-        results["decoop, int8"] = self.ours(photos, "--precision", "int8")
-        results["OpenVINO, int8"] = self.peer(photos, "openvino", "int8.xml")
-        results["onnxruntime"] = self.peer(photos, "onnxruntime", "model.onnx")
-        print("| Program | Photos a second | Times OpenVINO's default | Labels as in float32 | Peak memory, GB |")
-        print("|---|---|---|---|---|")
-        for name, (elapsed, memory, labels) in results.items():
-            same = sum(label == wanted for label, wanted in zip(labels, exact[2], strict=True))
-            speed = f"{len(photos) / elapsed:.2f} | {results['OpenVINO'][0] / elapsed:.2f}"
-            print(f"| {name} | {speed} | {same} of {len(photos)} | {memory:.1f} |")
+        exact = self.ours(photos, "--precision", "fp32")[2]
+        programs = {
+            "decoop": self.ours,
+            "OpenVINO": lambda some: self.peer(some, "openvino", "model.onnx"),
+            "decoop, int8": lambda some: self.ours(some, "--precision", "int8"),
+            "OpenVINO, int8": lambda some: self.peer(some, "openvino", "int8.xml"),
+            "onnxruntime": lambda some: self.peer(some, "onnxruntime", "model.onnx"),
+        }
+        turns = [{name: (run(photos), run(photos[:1])) for name, run in programs.items()} for _ in range(rounds)]
+        print("| Program | Photos a second | Seconds for one | Further photos a second | Labels as in float32 | GB |")
+        print("|---|---|---|---|---|---|")
+        for name in programs:
+            whole, one = (statistics.median(turn[name][part][0] for turn in turns) for part in (0, 1))
+            _, memory, labels = turns[0][name][0]
+            same = sum(label == wanted for label, wanted in zip(labels, exact, strict=True))
+            speed = f"{len(photos) / whole:.1f} | {one:.2f} | {(len(photos) - 1) / (whole - one):.1f}"
+            print(f"| {name} | {speed} | {same} of {len(photos)} | {memory:.1f} |", flush=True)
 
 
 def _after(node: Any) -> list[str]:
@@ -98,9 +102,8 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder of JPEGs for each class")
     parser.add_argument("work", type=Path, help="keeps the models")
     parser.add_argument("--backbones", nargs="+", default=["SigLIP2-B/16", "ViT-B/16"])
-    parser.add_argument(
-        "--count", type=int, default=256, help="photos to time; 1 shows the start, and 0 only makes the models"
-    )
+    parser.add_argument("--count", type=int, default=256, help="photos to time; 0 only makes the models")
+    parser.add_argument("--rounds", type=int, default=3, help="the times are their medians")
     args = parser.parse_args()
     paths = random.Random(0).sample(every := sorted(args.photos.glob("*/*.jpg")), len(every))
     for backbone in args.backbones:
@@ -108,7 +111,7 @@ def main() -> None:
         contest.prepare(backbone, sorted({path.parent.name for path in paths}), paths[-CALIBRATION_PHOTOS:])
         if args.count:
             print(f"\n{backbone}, on {hardware()}, OpenVINO {openvino.__version__}\n")
-            contest.run(sorted(paths[: args.count]))
+            contest.run(sorted(paths[: args.count]), args.rounds)
 
 
 if __name__ == "__main__":

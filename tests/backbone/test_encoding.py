@@ -11,9 +11,11 @@ import open_clip
 import pytest
 import torch
 
+from decoop.backbone.clip import load_backbone
 from decoop.backbone.embedding import decoding
+from decoop.backbone.embedding.cores import side_by_side
 from decoop.backbone.embedding.decoding import Decoder, Request, decode_batches
-from decoop.backbone.embedding.encoding import ImageEncoder
+from decoop.backbone.embedding.encoding import FEWEST_CACHED, ImageEncoder
 from decoop.inputs.reading import Reading
 from support import backbone_of, picture
 
@@ -53,7 +55,9 @@ def test_images_in_memory_are_taken_a_few_batches_at_a_time():
 
 KILLED_WHILE_DECODING = """
 import os, signal, sys
+from decoop.backbone.clip import load_backbone
 from decoop.backbone.embedding import decoding
+from decoop.backbone.embedding.cores import side_by_side
 decoding.FEW_IMAGES = 0
 decode = decoding.Decoder(decoding.Reading(), (40, 30), ())
 for _ in decoding.decode_batches(decode, map(decoding.Request, sys.argv[1:]), batch_size=4, workers=2, ahead=1):
@@ -81,3 +85,27 @@ def test_features_depend_neither_on_the_batch_nor_on_what_was_cached(tiny_clip, 
     for part in (paths[7:8], paths[4:1:-1]):
         encode(part)
     assert encode(paths[::-1]).flip(0).equal(together)
+
+
+@pytest.mark.parametrize(("cores", "room", "each"), [(4, 8, 1), (4, 6, 2), (4, 5, 4)])
+def test_cores_take_batches_side_by_side_and_keep_their_order(tiny, monkeypatch, cores, room, each):
+    tower, counts = load_backbone(tiny, torch.device("cpu")).images, set()
+    batches = list(np.random.default_rng(0).integers(256, size=(5, 2, *tower.size, 3), dtype=np.uint8))
+    wanted, encode, before = list(map(tower, batches)), tower.differentiable, torch.get_num_threads()
+    monkeypatch.setattr(tower, "differentiable", lambda pixels: counts.add(torch.get_num_threads()) or encode(pixels))
+    torch.set_num_threads(cores)
+    try:
+        torch.testing.assert_close(side_by_side(tower, batches, room), wanted)
+        assert counts == {each} and torch.get_num_threads() == cores
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("count", "is_cached"), [(FEWEST_CACHED - 1, False), (FEWEST_CACHED, True)])
+def test_a_stream_of_very_few_images_passes_the_cache(tiny_clip, paths, count, is_cached):
+    encode = ImageEncoder(tiny_clip, Reading())
+    sources, features = zip(*next(encode.stream_cached(iter(paths[:count]))), strict=True)
+    before = encode.effort.images
+    assert list(sources) == paths[:count]
+    np.testing.assert_allclose(features, encode(paths[:count]), atol=1e-3)
+    assert (encode.effort.images == before) == is_cached

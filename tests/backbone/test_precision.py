@@ -54,8 +54,8 @@ def test_a_precision_is_used_where_it_is_fast(monkeypatch, device, wanted, cpu_d
 
 
 def test_bf16_is_the_default_only_for_our_own_image_towers(tiny, monkeypatch):
-    def load_afresh(name, device, dtype=torch.float32):
-        return Backbone(load_pretrained(name, device, dtype))
+    def load_afresh(name, device, dtype=torch.float32, **options):
+        return Backbone(load_pretrained(name, device, dtype, **options))
 
     monkeypatch.setattr(precision, "load_backbone", load_afresh)
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
@@ -63,6 +63,15 @@ def test_bf16_is_the_default_only_for_our_own_image_towers(tiny, monkeypatch):
     monkeypatch.setattr("decoop.backbone.towers.image.fast_vit", lambda *_: None)
     assert precision.backbone_on(tiny, "cpu").dtype == torch.float32
     assert precision.backbone_on(tiny, "cpu", "bf16").dtype == torch.bfloat16
+
+
+def test_by_default_only_the_images_are_rounded(tiny, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
+    exact, default, rounded = (precision.backbone_on(tiny, "cpu", name) for name in ("fp32", "auto", "bf16"))
+    wanted, pixels = exact.encode_names("a {}", NAMES), (128 + 40 * normal(2, *exact.images.size, 3)).byte()
+    assert default.encode_names("a {}", NAMES).equal(wanted) and not rounded.encode_names("a {}", NAMES).equal(wanted)
+    assert default.encode_images(pixels).equal(rounded.encode_images(pixels))
+    assert default.images.vit.embed(pixels).equal(exact.images.vit.embed(pixels))
 
 
 def test_an_unknown_precision_is_refused(tiny):
@@ -76,18 +85,18 @@ def test_packed_weights_give_torchs_outputs_and_gradients(monkeypatch, dtype, ac
     if not linear.can_pack(dtype):  # then all but oneDNN's two operators is tested
         monkeypatch.setattr(linear, "can_pack", lambda _: True)
         monkeypatch.setattr(linear, "_packed", lambda weight: weight)
-        monkeypatch.setattr(linear, "_packed_product", lambda *args: ACTIVATIONS[args[3]][0](F.linear(*args[:3])))
+        monkeypatch.setattr(linear, "_packed_product", lambda *args: ACTIVATIONS[args[3]].function(F.linear(*args[:3])))
     monkeypatch.setattr(linear, "_packing_pays", lambda _: True)
     x, weight, bias = normal(2, 5, 64).requires_grad_(), normal(96, 64, seed=1) / 8, normal(96)
     layer, tolerance = FrozenLinear(weight, bias, dtype, scale=2), 0.02 if dtype == torch.bfloat16 else 1e-5
-    found, wanted = layer(x, activation), ACTIVATIONS[activation][0](F.linear(x, 2 * weight, bias))
+    found, wanted = layer(x, activation), ACTIVATIONS[activation].function(F.linear(x, 2 * weight, bias))
     assert layer.packs and found.dtype == dtype
     assert error(found, wanted) < tolerance and error(layer(x.detach(), activation), wanted) < tolerance
     assert error(*(torch.autograd.grad(y.float().square().sum(), x)[0] for y in (found, wanted))) < tolerance
 
 
 @needs_int8
-@pytest.mark.parametrize("inputs", [64, 77, 768])
+@pytest.mark.parametrize("inputs", [32, 64, 77, 768])
 def test_int8_is_close_for_tokens_of_any_scale_and_ignores_their_batch(inputs):
     x = normal(3, 4, inputs) * torch.tensor([1e-3, 1, 30, 1e4])[:, None]
     weight, bias = normal(50, inputs, seed=1) + 0.5, 1e-3 * normal(50)
@@ -113,6 +122,14 @@ def test_int8_cancels_the_rounding_error_that_zeros_share():
 def test_int8_takes_constant_tokens_and_zero_weights():
     x, weight = torch.tensor([[0.0], [2.0]]).expand(2, 64), normal(2, 64) * torch.tensor([[0], [1]])
     torch.testing.assert_close(Int8Product(weight, None)(x), x @ weight.T, atol=1e-4, rtol=0)
+
+
+@needs_int8
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_int8_applies_each_activation_and_leaves_its_weight_alone(activation):
+    x, weight = normal(3, 64), normal(128, 64, seed=1) / 8
+    found = FrozenLinear(weight, None, torch.int8)(x, activation)
+    assert error(found, ACTIVATIONS[activation].function(x @ weight.T)) < 0.02
 
 
 def test_a_gradient_passes_through_an_int8_layer_in_float32():
@@ -149,10 +166,11 @@ def test_a_model_works_at_another_precision(tiny, photos, monkeypatch, options, 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.int8, marks=needs_int8)])
 def test_attention_in_bf16_is_close_to_the_fused_one_in_float32(tiny, monkeypatch, dtype):
-    monkeypatch.setattr("decoop.backbone.towers.layers.cpu_has_bf16", lambda: True)
+    monkeypatch.setattr("decoop.backbone.towers.parts.cpu_has_bf16", lambda: True)
     blocks = [load_pretrained(tiny, torch.device("cpu"), own).images.blocks[0] for own in (dtype, torch.float32)]
     qkv, mask = normal(2, 7, 3 * blocks[0].width).requires_grad_(), torch.full((7, 7), -torch.inf).triu(1)
     for options in ({}, {"mask": mask}, {"queries": 1}):
         found, wanted = (block.attend(qkv, **options) for block in blocks)
         assert found.dtype == torch.bfloat16 and error(found, wanted) < 0.02
         assert error(*(torch.autograd.grad(y.float().square().sum(), qkv)[0] for y in (found, wanted))) < 0.02
+        assert error(blocks[0].attend(qkv.detach(), **options), wanted) < 0.02

@@ -238,10 +238,13 @@ class Backbone:
         return parts.hooks.may_answer()
 
 
-def load_backbone(name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32) -> Backbone:
-    return _load(names.portable(name), device or choose_device(), dtype)
+def load_backbone(
+    name: str, device: torch.device | None = None, dtype: torch.dtype = torch.float32, *, exact_text: bool = False
+) -> Backbone:
+    """With `exact_text`, and in int8, the text tower runs in float32."""
+    return _load(names.portable(name), device or choose_device(), dtype, exact_text)
 
 
 @functools.lru_cache(maxsize=1)  # a sweep loads its backbone once
-def _load(name: str, device: torch.device, dtype: torch.dtype) -> Backbone:
-    return Backbone(load_pretrained(name, device, dtype))
+def _load(name: str, device: torch.device, dtype: torch.dtype, exact_text: bool) -> Backbone:
+    return Backbone(load_pretrained(name, device, dtype, exact_text))

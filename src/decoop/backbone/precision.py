@@ -22,10 +22,11 @@ def backbone_on(name: str, device: str = "", precision: str = "auto", *, cpu_def
     """By default on the fastest device, in the fastest arithmetic there that leaves nearly all labels as they are."""
     chosen = choose_device(device)
     dtype = choose_dtype(precision, chosen, cpu_default)
-    clip = load_backbone(name, chosen, dtype)
-    if precision == "auto" and dtype == torch.bfloat16 and not clip.images.vit:
-        return load_backbone(name, chosen)  # open_clip's own layers, as in a ResNet, also round the residual sums
-    return clip
+    if precision != "auto" or dtype != torch.bfloat16:
+        return load_backbone(name, chosen, dtype)
+    clip = load_backbone(name, chosen, dtype, exact_text=True)  # names are few, and each one's error meets every image
+    # open_clip's own layers, as in a ResNet, would also round the residual sums.
+    return clip if clip.images.vit else load_backbone(name, chosen)
 
 
 def choose_dtype(precision: str, device: torch.device, cpu_default: str) -> torch.dtype:

@@ -35,9 +35,11 @@ class Pretrained:
         tokenizer: Any = None,
         dtype: torch.dtype = torch.float32,
         device: torch.device | None = None,
+        exact_text: bool = False,
     ) -> None:
         """By default the tokenizer is the one that `name` means, and the device is the one that `model` is on."""
         self.name, self.dtype, self._tokenizer = name, dtype, tokenizer
+        self.text_dtype = torch.float32 if exact_text or dtype == torch.int8 else dtype
         self._model = model.eval().requires_grad_(False)
         self._linears: dict[int, FrozenLinear] = {}
         self.logit_scale = float(model.logit_scale.exp())
@@ -91,7 +93,8 @@ class Pretrained:
         if misfits := [name for name, value in given.items() if name not in known or value.shape != known[name].shape]:
             raise DecoopError(f"These weights do not fit {self.name}: {listing(misfits)}.")
         own = {id(known[name]): value for name, value in given.items() if _tower_of(name) == tower}
-        return Parts(self.dtype, Hooks(tower, tunings), own, is_trained, self._linears)
+        precision = self.dtype if tower == "image" else self.text_dtype
+        return Parts(precision, Hooks(tower, tunings), own, is_trained, self._linears)
 
     def weights(self, tower: Tower, kind: type[nn.Module] = nn.Module) -> dict[str, Tensor]:
         """Those in modules of that kind, under open_clip's names. They are not copies."""
@@ -135,12 +138,12 @@ def _edit_in(spare: nn.Module, original: nn.Module) -> str | None:
     return next((f"{name} was removed" for name in kinds), None)
 
 
-def load_pretrained(name: str, device: torch.device, dtype: torch.dtype) -> Pretrained:
+def load_pretrained(name: str, device: torch.device, dtype: torch.dtype, exact_text: bool = False) -> Pretrained:
     source = names.resolve(name)
     with _explaining_failure(f"the weights of {name}"):
         file = find_weights(source)
         model, dim = building.load_model(source, file), open_clip.get_model_config(source.model)["embed_dim"]
-    loaded = Pretrained(name, model, dtype=dtype, device=device)
+    loaded = Pretrained(name, model, dtype=dtype, device=device, exact_text=exact_text)
     loaded.dim, loaded.fingerprint = dim, building.remembered_fingerprint(model, file)  # both without the text tower
     return loaded
 

@@ -33,7 +33,8 @@ def encode_vocabulary(clip: Backbone, size: int = SIZE) -> Tensor:
 def encode_words(clip: Backbone, given: Sequence[str]) -> Tensor:
     """Unit features [words, dim] on the CPU. They are cached, since a large text tower takes many seconds."""
     words = {xxhash.xxh3_128_digest(word.encode()): word for word in given}
-    cache = EmbeddingCache(cache_root() / "general-words" / digest([clip.fingerprint, str(clip.dtype), TEMPLATE]))
+    identity = digest([clip.fingerprint, str(clip.pretrained.text_dtype), TEMPLATE])
+    cache = EmbeddingCache(cache_root() / "general-words" / identity)
     found = cache.get(words)
     if missing := [key for key in words if key not in found]:
         features = clip.frozen.encode_names(TEMPLATE, [words[key] for key in missing]).float().cpu().numpy()

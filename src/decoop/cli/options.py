@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from decoop.cli.startup import for_the_whole_process
 from decoop.config.config import Config
 from decoop.config.reading import Flat, pairs
 from decoop.datasets import DATASETS, dataset_keys
@@ -84,10 +85,11 @@ def add_model(parser: argparse.ArgumentParser, with_device: bool = True) -> None
 
 def load_classifier(args: argparse.Namespace) -> "Classifier":
     new, described = new_names(args), descriptions(args)
-    from decoop.classifier.classifier import Classifier
-
     choices = {name: getattr(args, name) for name in ("trainer", "device", "precision")}
-    classifier = Classifier.load(args.model, args.backbone, **choices)
+    with for_the_whole_process():
+        from decoop.classifier.classifier import Classifier
+
+        classifier = Classifier.load(args.model, args.backbone, **choices)
     return classifier.add_classes(new, described) if new or described else classifier
 
 

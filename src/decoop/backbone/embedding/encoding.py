@@ -16,6 +16,7 @@ from torch import Tensor
 from decoop.backbone.clip import Backbone
 from decoop.backbone.embedding.augmentation import View
 from decoop.backbone.embedding.cache import EmbeddingCache
+from decoop.backbone.embedding.cores import side_by_side, threads
 from decoop.backbone.embedding.decoding import Decoded, Decoder, Request, decode_batches
 from decoop.errors import DecoopError, UnreadableImages
 from decoop.inputs.content import content_keys
@@ -27,6 +28,7 @@ from decoop.util.files import cache_root, digest
 CACHE_VERSION = 2
 IMAGES_PER_ROUND = 64
 IMAGES_PER_LOOK_UP = 8192  # at most; their features are held together
+FEWEST_CACHED = 4  # of a stream. The cache takes whole batches, which would keep a single answer waiting
 BATCHES_AHEAD = 7  # decoded while a GPU works
 
 # An image's features, or the reason why it has none.
@@ -87,6 +89,10 @@ class ImageEncoder:
         remaining, rounds = iter(sources), math.ceil(IMAGES_PER_LOOK_UP / IMAGES_PER_ROUND / len(self.views))
         most = rounds * IMAGES_PER_ROUND
         count = IMAGES_PER_ROUND if self.clip.device.type == "cpu" else most  # a few would not fill a GPU
+        if len(start := list(itertools.islice(remaining, FEWEST_CACHED))) < FEWEST_CACHED:
+            yield from self.stream(start)
+            return
+        remaining = itertools.chain(start, remaining)
         while chunk := list(itertools.islice(remaining, count)):
             keys = list(map(_key_or_error, chunk))  # `content_keys` would remember every file
             yield from _in_rounds(zip(chunk, self._outcomes(chunk, keys, self._cache), strict=True))
@@ -167,15 +173,16 @@ class ImageEncoder:
         if tower.device.type == "cpu":
             yield from decode_batches(decode, requests, batch_size=size, workers=cores, ahead=0)
         else:
-            with _one_thread():
+            with threads(1):  # decoding takes every core, so more would wait for each other at each small operation
                 yield from decode_batches(decode, requests, batch_size=size, workers=cores, ahead=BATCHES_AHEAD)
 
     def _encoded(self, decoded: Decoded, *, padded: bool) -> list[Outcome]:
         """A product's rounding depends on its shape. In `padded` batches an image's features depend on it alone."""
         tower, count = self.clip.images, len(decoded.filled)
         pixels = decoded.pixels if padded else decoded.filled
-        batches = (pixels[start : start + tower.batch_size] for start in range(0, count, tower.batch_size))
-        features = torch.cat([tower(batch) for batch in batches])[:count]
+        batches = [pixels[start : start + tower.batch_size] for start in range(0, count, tower.batch_size)]
+        # Rounding also depends on how many threads share a product, so padded batches always get the same number.
+        features = torch.cat(side_by_side(tower, batches, math.ceil(len(pixels) / tower.batch_size)))[:count]
         by_image = features.reshape(len(decoded.requests), -1, features.shape[-1]).squeeze(1).numpy()
         return [decoded.problems.get(row, own) for row, own in enumerate(by_image)]
 
@@ -229,15 +236,3 @@ def _key_or_error(source: ImageSource) -> bytes | DecoopError:
         return content_key(source)
     except DecoopError as error:
         return error
-
-
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """While decoding takes every core, torch's threads would wait for each other at each small operation."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        if before > 1:  # of two streams that overlap, only the first knows the number
-            torch.set_num_threads(before)

@@ -13,7 +13,7 @@ from decoop.backbone.towers.layers import autocast
 from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.vits import fast_vit
 
-CPU_BATCH_TOKENS = 800
+CPU_BATCH_TOKENS = 800  # so that a layer's output stays in the CPU's cache. In bf16, twice as many fit
 GPU_BATCH, GPU_BATCH_PIXELS = 256, 256 * 224 * 224
 
 
@@ -30,8 +30,11 @@ class ImageTower:
         self.std = 255 * torch.tensor(preprocessing.std, device=self.device)
         self.vit = fast_vit(visual, parts)
         self.blocks = self.vit.blocks if self.vit else []
+        self._unpacked = iter(self.blocks)
         self.precision = parts.precision if self.vit else parts.dtype
-        cpu_batch = max(2, CPU_BATCH_TOKENS // self.vit.tokens) if self.vit else 16
+        self.attention_dtype, self.has_hooks = parts.attention_dtype, parts.hooks.are_any
+        cpu_tokens = CPU_BATCH_TOKENS * (2 if self.precision == torch.bfloat16 else 1)
+        cpu_batch = max(2, cpu_tokens // self.vit.tokens) if self.vit else 16
         gpu_batch = min(GPU_BATCH, GPU_BATCH_PIXELS // (width * height))
         self.batch_size = cpu_batch if self.device.type == "cpu" else gpu_batch
         # glibc keeps freed blocks up to the largest that it has seen freed, at most 32 MB. Without this one it
@@ -43,12 +46,19 @@ class ImageTower:
         """What the rounding of the features depends on."""
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
         if self.device.type == "cpu" and self.precision != torch.float32:
-            kernels = [str(block.attention_dtype) for block in self.blocks[:1]]
+            kernels = [str(self.attention_dtype), "float32 patches"]
         return [str(self.precision), self.device.type, *kernels]
 
     def as_module(self) -> Any:
         """open_clip's own, with a tuning's weights and none of its hooks. It shares every tensor: only read it."""
         return self._visual
+
+    @torch.no_grad()
+    def pack(self) -> None:
+        """Layers pack their weights when first used. One token does that now, before several threads need them."""
+        for block in self._unpacked:
+            token = torch.zeros(1, block.width, device=self.device)
+            block.project(block.finish(token, token))
 
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> Tensor:

@@ -12,31 +12,51 @@ TRAILER = 8  # bytes after each quantised token: its step and its least value, i
 class Int8Product:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         """`weight` is [outputs, inputs]."""
-        # After a GELU, most of a token's values are zero and share one rounding error. Weights that sum to zero
-        # cancel it, and what was taken from them multiplies the token's exact mean.
-        total = weight.sum(dim=1)
-        centred = weight - total[:, None] / weight.shape[1]
-        # Without VNNI, a CPU adds two neighbouring products in 16 bits, where 255 * 128 is the most that fits.
-        pairs = centred[:, :-1:2] + centred[:, 1::2]
-        self.steps = torch.maximum(centred.abs().amax(dim=1), pairs.abs_().amax(dim=1)).clamp(min=1e-12) / 127
-        rounded = centred.div_(self.steps[:, None]).round_()
+        outputs, inputs = weight.shape
+        # A layer that narrows follows a GELU, where most of a token's values are zero and share one rounding error.
+        # Weights that sum to zero cancel it, and what was taken from them multiplies the token's exact mean.
+        total = weight.sum(dim=1) if inputs > outputs else None
+        weight = weight.clone() if total is None else weight - total[:, None] / inputs
+        largest = _largest(weight)
+        if _adds_pairs_in_16_bits():  # where 255 * 128 is the most that fits
+            largest = largest.maximum(_largest(weight[:, :-1:2] + weight[:, 1::2]))
+        self.steps = largest.clamp(min=1e-12) / 127
+        rounded = weight.div_(self.steps[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(F.pad(rounded.to(torch.int8), (0, TRAILER)), None)
-        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
         self.per_least = self.steps * rounded.sum(dim=1)
-        self.per_mean = total - self.per_least
-        self.bias = torch.zeros_like(total) if bias is None else bias
+        self.per_mean = None if total is None else total - self.per_least
+        self.bias = torch.zeros_like(self.steps) if bias is None else bias
 
     def __call__(self, x: Tensor) -> Tensor:
         """[..., inputs] -> [..., outputs], in float32. A token is taken as `least + step * bytes`."""
         tokens = x.reshape(-1, x.shape[-1]).contiguous()
         quantised = torch.ops.quantized.embedding_bag_byte_prepack(tokens)  # torch's one kernel that scales each row
         step, least = quantised[:, -TRAILER:].flatten().clone().view(torch.float32).view(-1, 2).split(1, dim=1)
-        product = torch.ops.onednn.qlinear_pointwise(
-            quantised, 1.0, 0, self.packed, self.steps, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        torch.addcmul(self.bias, product, step, out=product)
-        product.addcmul_(least, self.per_least).addcmul_(tokens.mean(dim=1, keepdim=True), self.per_mean)
+        product = _product(quantised, self.packed, self.steps)
+        torch.addcmul(self.bias, product, step, out=product).addcmul_(least, self.per_least)
+        if self.per_mean is not None:
+            product.addcmul_(tokens.mean(dim=1, keepdim=True), self.per_mean)
         return product.unflatten(0, x.shape[:-1])
+
+
+def _largest(weight: Tensor) -> Tensor:
+    """Each row's largest magnitude. `abs` would take new memory, which costs more than the arithmetic."""
+    return weight.amax(dim=1).maximum(-weight.amin(dim=1))
+
+
+def _product(quantised: Tensor, packed: Tensor, steps: Tensor) -> Tensor:
+    zero_points = torch.zeros_like(steps, dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise(
+        quantised, 1.0, 0, packed, steps, zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
+def _adds_pairs_in_16_bits() -> bool:
+    """Whether neighbouring products are added so, as on a CPU without VNNI."""
+    ones = torch.ones(64, 64, dtype=torch.uint8, device="cpu")
+    packed = torch.ops.onednn.qlinear_prepack(127 * ones.to(torch.int8), None)
+    return bool((_product(255 * ones, packed, ones[0].float()) != 64 * 255 * 127).any())
 
 
 @cache

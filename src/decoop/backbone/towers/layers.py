@@ -33,6 +33,14 @@ def _is_unfused(qkv: Tensor) -> bool:
     return qkv.is_cuda and qkv.requires_grad and qkv.shape[1] > REPEATABLE_KEYS
 
 
+def _plain_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """torch's own unfused attention would leave half precision, and take several times as long."""
+    scores = _plus((query * query.shape[-1] ** -0.5) @ key.contiguous().mT, mask)
+    if scores.is_cpu and cpu_has_bf16() and not scores.requires_grad:  # oneDNN's softmax takes half as long
+        return scores.to_mkldnn().softmax(dim=-1).to_dense() @ value
+    return scores.softmax(dim=-1) @ value
+
+
 @contextlib.contextmanager
 def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Half precision for a tower that runs on open_clip's own layers."""
@@ -66,8 +74,7 @@ class Block:
         self.expand = parts.linear(*expand, scale=self.slope, bias_scale=self.slope)
         self.contract = parts.linear(*contract, scale=1 / self.slope)
         self.hidden_width, self.width = expand[0].shape
-        is_int8 = parts.precision == torch.int8 and parts.hooks.tower == "image"
-        self.attention_dtype = torch.bfloat16 if is_int8 and cpu_has_bf16() else parts.dtype
+        self.attention_dtype = parts.attention_dtype
 
     @classmethod
     def of_open_clip(cls, number: int, source: ResidualAttentionBlock, parts: Parts) -> "Block":
@@ -93,8 +100,7 @@ class Block:
         query, key, value = (x.transpose(1, 2) for x in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
         query = query[:, :, :queries]
         if _is_unfused(qkv):
-            # torch's own unfused attention would leave half precision, and take several times as long.
-            mixed = _plus((query * query.shape[-1] ** -0.5) @ key.contiguous().mT, mask).softmax(dim=-1) @ value
+            mixed = _plain_attention(query, key, value, mask)
         else:
             with _repeatable_attention(qkv.device):
                 mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
@@ -108,7 +114,7 @@ class Block:
         if (term := self._term("expand", normed)) is None:
             hidden = self.expand(normed, self.activation)
         else:
-            hidden = ACTIVATIONS[self.activation][0](_plus(self.expand(normed), self.slope * term))
+            hidden = ACTIVATIONS[self.activation].function(_plus(self.expand(normed), self.slope * term))
         x = _plus(x + self.contract(hidden), self._term("contract", hidden))
         return _plus(x, branch)
 

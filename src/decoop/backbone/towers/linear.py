@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,21 @@ from torch import Tensor
 from decoop.backbone.towers.int8 import Int8Product
 
 FEW_ROWS = 300
-# Activation: its function, and the arguments that make oneDNN apply it within the product.
-ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], tuple[str, list[float], str]]] = {
-    "none": (lambda x: x, ("none", [], "")),
-    "silu": (F.silu, ("swish", [], "")),
-    "gelu": (F.gelu, ("gelu", [], "none")),
-    "gelu_tanh": (partial(F.gelu, approximate="tanh"), ("gelu", [], "tanh")),
+
+
+class Activation(NamedTuple):
+    function: Callable[[Tensor], Tensor]
+    in_place: Callable[[Tensor], Tensor]
+    fused: tuple[str, list[float], str]  # the arguments that make oneDNN apply it within the product
+
+
+ACTIVATIONS = {
+    "none": Activation(lambda x: x, lambda x: x, ("none", [], "")),
+    "silu": Activation(F.silu, torch.ops.aten.silu_, ("swish", [], "")),
+    "gelu": Activation(F.gelu, torch.ops.aten.gelu_, ("gelu", [], "none")),
+    "gelu_tanh": Activation(
+        partial(F.gelu, approximate="tanh"), partial(torch.ops.aten.gelu_, approximate="tanh"), ("gelu", [], "tanh")
+    ),
 }
 
 
@@ -25,7 +34,7 @@ def _packed(weight: Tensor) -> Tensor:
 
 
 def _packed_product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *ACTIVATIONS[activation][1])
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *ACTIVATIONS[activation].fused)
 
 
 @cache
@@ -38,7 +47,7 @@ def can_pack(dtype: torch.dtype) -> bool:
             _packed_product(x, _packed(weight), bias, name)
             .float()
             .allclose(activate(F.linear(x.float(), weight.float(), bias.float())), tolerance, tolerance)
-            for name, (activate, _) in ACTIVATIONS.items()
+            for name, (activate, _, _) in ACTIVATIONS.items()
         )
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -98,17 +107,16 @@ class FrozenLinear:
         return self
 
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
-        activate, _ = ACTIVATIONS[activation]
         x = x.to(self.dtype)
         if self.quantises and not x.requires_grad:
-            return activate(self.in_int8(x))
+            return ACTIVATIONS[activation].in_place(self.in_int8(x))
         if self.packs and _packing_pays(x):
             return self.packed_product(x, activation)
-        return activate(F.linear(x, self.weight, self.bias))
+        return ACTIVATIONS[activation].function(F.linear(x, self.weight, self.bias))
 
     def packed_product(self, x: Tensor, activation: str = "none") -> Tensor:
         if x.requires_grad:
-            return ACTIVATIONS[activation][0](_PackedProduct.apply(x, self))
+            return ACTIVATIONS[activation].function(_PackedProduct.apply(x, self))
         return _packed_product(x, self.packed, self.bias, activation)
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear, unquantised
+from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear, cpu_has_bf16, unquantised
 from decoop.backbone.towers.tuning import Hooks
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -29,7 +29,7 @@ class TrainedLinear:
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
         x, weight = _scaled(x, self.scale), _as_matrix(self.weight).to(self.dtype)
         bias = None if self.bias is None else _scaled(self.bias, self.bias_scale).to(self.dtype)
-        return ACTIVATIONS[activation][0](F.linear(x.to(self.dtype), weight, bias))
+        return ACTIVATIONS[activation].function(F.linear(x.to(self.dtype), weight, bias))
 
 
 Linear = FrozenLinear | TrainedLinear
@@ -46,6 +46,10 @@ class Parts:
     @property
     def dtype(self) -> torch.dtype:
         return unquantised(self.precision)
+
+    @property
+    def attention_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == torch.int8 and cpu_has_bf16() else self.dtype
 
     def with_own_weights(self, module: Module) -> Module:
         """A copy that holds no tensor of its own, or `module` itself if it has none of those weights."""
@@ -65,8 +69,8 @@ class Parts:
         made = {} if is_own else self.frozen
         if id(weight) not in made:
             bias = None if bias is None else _scaled(bias, bias_scale)
-            # Texts are few and the patches' layer is small, so int8 would only cost accuracy there.
-            dtype = self.precision if self.hooks.tower == "image" and weight.ndim == 2 else self.dtype
+            # The patches' layer is a hundredth of the work, but in bf16 it rounds about as much as all blocks, or more.
+            dtype = torch.float32 if weight.ndim == 4 and weight.is_cpu else self.precision
             made[id(weight)] = FrozenLinear(_as_matrix(weight), bias, dtype, scale)
         return made[id(weight)]
 
