@@ -1,6 +1,6 @@
 """What adapting the image tower costs in time and memory."""
 
-import sys
+import argparse
 import tempfile
 import time
 from dataclasses import replace
@@ -17,17 +17,22 @@ from decoop.training.adaptation import Adaptation, tune_norms
 TIMED = Adaptation(steps=3)  # every step costs the same
 
 
-def cost(bench: Workbench) -> None:
-    """Each backbone in a process of its own, for its peak memory."""
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that photo_tasks.py describes")
+    parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
+    parser.add_argument("--time", metavar="BACKBONE", help="only times that one, in this process")
+    args = parser.parse_args()
+    if args.time:
+        return time_one(args.time, args.data, args.precision)
     row("Backbone", "Forward passes for each image drawn", "Peak memory, GB")
-    precision = next(name for name, dtype in PRECISIONS.items() if dtype == bench.dtype)
-    for backbone in ("ViT-B/16", "SigLIP2-B/16"):
-        _, peak, passes = process(__file__, "--time", backbone, bench.data, precision)
+    for backbone in ("ViT-B/16", "SigLIP2-B/16"):  # each in a process of its own, for its peak memory
+        _, peak, passes = process(__file__, args.data, "--precision", args.precision, "--time", backbone)
         row(backbone, passes, peak)
 
 
-def time_one(backbone: str, data: str, precision: str) -> None:
-    bench = Workbench(Path(data), Path(tempfile.gettempdir()), PRECISIONS[precision])
+def time_one(backbone: str, data: Path, precision: str) -> None:
+    bench = Workbench(data, Path(tempfile.gettempdir()), PRECISIONS[precision])
     training = bench.training_data(Trial(backbone, "cats", 3, 1))
     tune_norms(training, replace(TIMED, steps=1, batch_size=1))  # packs the weights
     images = training.shots.images or ()
@@ -39,7 +44,4 @@ def time_one(backbone: str, data: str, precision: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--time"]:
-        time_one(*sys.argv[2:])
-    else:
-        cost(Workbench.from_arguments(__doc__, ["cost"])[0])
+    main()

@@ -61,10 +61,14 @@ def read(name: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def measured(backbone: str, method: str, dataset: str, metric: str) -> Stat:
-    wanted = (backbone, method, dataset)
-    runs = (run for run in read("runs.csv") if (run["backbone"], run["method"], run["dataset"]) == wanted)
+def recorded(file: str, metric: str, **wanted: str) -> Stat:
+    """Over the seeds of the runs that have those values in those columns."""
+    runs = (run for run in read(file) if wanted.items() <= run.items())
     return Stat.of({int(run["seed"]): float(run[metric]) for run in runs})
+
+
+def measured(backbone: str, method: str, dataset: str, metric: str) -> Stat:
+    return recorded("runs.csv", metric, backbone=backbone, method=method, dataset=dataset)
 
 
 def cell(stat: Stat | None, digits: int = 2) -> str:
@@ -130,9 +134,8 @@ def augmentation() -> Rows:
 def rival(method: str, dataset: str, metric: str, shots: int = 16) -> Stat:
     if method in ("CoOp", "DeCoOp"):
         return measured("ViT-B/32", method, dataset, metric)
-    wanted = (method, dataset, str(16 if method == "ZeroshotCLIP" else shots))
-    runs = (run for run in read("rivals.csv") if (run["method"], run["dataset"], run["shots"]) == wanted)
-    return Stat.of({int(run["seed"]): float(run[metric]) for run in runs})
+    shots = 16 if method == "ZeroshotCLIP" else shots
+    return recorded("rivals.csv", metric, method=method, dataset=dataset, shots=str(shots))
 
 
 def rival_mean(method: str, metric: str, shots: int = 16) -> str:
@@ -163,12 +166,8 @@ def rivals_trained(dataset: str, *methods: str) -> Rows:
 
 
 def tower_cells(dataset: str, method: str, *metrics: str, descriptions: str = "") -> list[str]:
-    wanted = (dataset, method, descriptions)
-    runs = [run for run in read("towers.csv") if (run["dataset"], run["method"], run["descriptions"]) == wanted]
-    return [
-        cell(Stat.of({int(run["seed"]): float(run[metric]) for run in runs}), digits=1) if runs else ""
-        for metric in metrics
-    ]
+    wanted = {"dataset": dataset, "method": method, "descriptions": descriptions}
+    return [cell(recorded("towers.csv", metric, **wanted), digits=1) for metric in metrics]
 
 
 def towers() -> Rows:
@@ -178,7 +177,8 @@ def towers() -> Rows:
     for method, figures in TOWER_METHODS.items():
         around = "SoftDePt" if method == "ZeroshotCLIP" else f"SoftDePt ({method})"
         rows.append([method, *tower_cells("eurosat", method, "base", "new", "h"), figures])
-        rows[-1] += tower_cells("eurosat", method, *both) + tower_cells("eurosat", around, *both)
+        rows[-1] += tower_cells("eurosat", method, *both)
+        rows[-1] += ["", ""] if method == "LinearProbe" else tower_cells("eurosat", around, *both)  # it tunes nothing
     return rows
 
 

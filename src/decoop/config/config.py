@@ -58,7 +58,7 @@ class Section:
         raise AttributeError(name)
 
 
-ADAPTATION = {"ADAPTATION": 2}  # the recipe's version, which keeps its runs apart from those of the one before
+ADAPTATION = {"ADAPTATION": 3}  # the recipe's version, which keeps its runs apart from those of the one before
 
 
 class Config(Section):

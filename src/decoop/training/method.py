@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.augmentation import Views
+from decoop.backbone.embedding.augmentation import Turn, Views
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.backbone.towers.tuning import Tuning, refuse_misspellings
 from decoop.errors import DecoopError
@@ -41,7 +41,7 @@ class Pass(NamedTuple):
     """An image tower, and the views of an image that go through it."""
 
     clip: Backbone
-    views: Views | None = None
+    views: Views | Turn | None = None
 
     def encoder(self, reading: Reading) -> ImageEncoder:
         return ImageEncoder(self.clip, reading, self.views.each() if self.views else (None,))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.augmentation import View
+from decoop.backbone.embedding.augmentation import AnyView, View
 from decoop.backbone.embedding.decoding import Request
 from decoop.backbone.embedding.encoding import ImageEncoder
 from decoop.errors import DecoopError
@@ -42,7 +42,7 @@ class Shots:
             self.features[rows], self.labels[rows], images, self.reading, frozen if frozen is None else frozen[rows]
         )
 
-    def encoded(self, clip: Backbone, view: View | None = None, *, cached: bool = True) -> Tensor:
+    def encoded(self, clip: Backbone, view: AnyView = None, *, cached: bool = True) -> Tensor:
         """Their features through that backbone's image tower, on its device."""
         if self.images is None:
             raise DecoopError("This method needs the images themselves, and it was given embeddings.")

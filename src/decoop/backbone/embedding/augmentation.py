@@ -1,4 +1,4 @@
-"""Dassl's random crop and flip, repeatable for each image and view."""
+"""Views of an image: Dassl's random crop and flip, repeatable for each image and view, and fixed turns."""
 
 import math
 import random
@@ -34,6 +34,25 @@ class Views:
 
     def each(self) -> tuple[View | None, ...]:
         return None, *(View(f"test {number}", self.crop_scale, self.flip) for number in range(1, self.count))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The whole image, mirrored or turned."""
+
+    how: Image.Transpose
+
+    def __call__(self, image: Image.Image, identity: str, size: tuple[int, int]) -> Image.Image:
+        return image.transpose(self.how)
+
+    def each(self) -> tuple["Turn"]:
+        return (self,)
+
+
+AnyView = View | Turn | None  # None is the image as it is
+# The eight symmetries of a square: two upright, then four on their side, then two upside down.
+_TURNS = ("FLIP_LEFT_RIGHT", "TRANSVERSE", "ROTATE_90", "TRANSPOSE", "ROTATE_270", "FLIP_TOP_BOTTOM", "ROTATE_180")
+TURNS = (None, *(Turn(Image.Transpose[name]) for name in _TURNS))
 
 
 def _random_box(size: tuple[int, int], scale: tuple[float, float], rng: random.Random) -> tuple[int, int, int, int]:

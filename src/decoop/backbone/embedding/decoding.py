@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from decoop.backbone.embedding.augmentation import View
+from decoop.backbone.embedding.augmentation import AnyView
 from decoop.errors import DecoopError
 from decoop.inputs.images import ImageSource, content_key, read_with_profile
 from decoop.inputs.profiles import in_srgb
@@ -32,7 +32,7 @@ Problems = dict[int, DecoopError]  # by row
 
 class Request(NamedTuple):
     source: ImageSource
-    views: tuple[View | None, ...] = (None,)  # None is the image as it is
+    views: tuple[AnyView, ...] = (None,)
 
 
 @dataclass(frozen=True)

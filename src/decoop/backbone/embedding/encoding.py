@@ -14,7 +14,7 @@ import xxhash
 from torch import Tensor
 
 from decoop.backbone.clip import Backbone
-from decoop.backbone.embedding.augmentation import View
+from decoop.backbone.embedding.augmentation import AnyView
 from decoop.backbone.embedding.cache import EmbeddingCache
 from decoop.backbone.embedding.cores import side_by_side, threads
 from decoop.backbone.embedding.decoding import Decoded, Decoder, Request, decode_batches
@@ -50,7 +50,7 @@ class ImageEncoder:
 
     clip: Backbone
     reading: Reading
-    views: tuple[View | None, ...] = (None,)  # None is the image as it is
+    views: tuple[AnyView, ...] = (None,)
     effort: Effort = field(default_factory=Effort, compare=False)
 
     def __call__(self, sources: Sequence[ImageSource], *, cached: bool = True) -> Tensor:

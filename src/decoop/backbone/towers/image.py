@@ -14,6 +14,7 @@ from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.vits import fast_vit
 
 CPU_BATCH_TOKENS = 800  # so that a layer's output stays in the CPU's cache. In bf16, twice as many fit
+CPU_ROUNDING = 2  # raise it with any change to how bf16 or int8 round, which outdates their cached features
 GPU_BATCH, GPU_BATCH_PIXELS = 256, 256 * 224 * 224
 
 
@@ -46,7 +47,7 @@ class ImageTower:
         """What the rounding of the features depends on."""
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
         if self.device.type == "cpu" and self.precision != torch.float32:
-            kernels = [str(self.attention_dtype), "float32 patches"]
+            kernels = [str(self.attention_dtype), CPU_ROUNDING]
         return [str(self.precision), self.device.type, *kernels]
 
     def as_module(self) -> Any:

@@ -7,6 +7,7 @@ from open_clip.transformer import VisionTransformer
 from torch import Tensor, nn
 
 from decoop.backbone.towers.layers import Block, has_standard_blocks
+from decoop.backbone.towers.merging import EXACT_DEPTH, FEWEST_PATCHES, merge
 from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.tuning import Tokens, Top
 
@@ -22,25 +23,36 @@ class _PatchEmbedding:
         return self.linear(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2))
 
 
-def _through(blocks: list[Block], x: Tensor, tokens: dict[int, Tokens], read: int | None) -> tuple[Tensor, Tensor]:
+def _through(
+    blocks: list[Block], x: Tensor, tokens: dict[int, Tokens], read: int | None, merges: bool
+) -> tuple[Tensor, Tensor]:
     """The last states of the added tokens and of the others, of which only the first `read` are finished.
 
     Attention ignores order, so the added tokens stand in front.
     """
-    added = 0
+    added, merged = 0, None
     for block in blocks:
         if own := tokens.get(block.number):
             values = own.values.expand(len(x), -1, -1)
             values = values + own.keep * x[:, :added] if own.keep and added else values
             x, added = torch.cat([values, x[:, added:]], dim=1), values.shape[1]
+        if merges and block.number == round(EXACT_DEPTH * len(blocks)) and not x.requires_grad:
+            merged = merge(x, block.attention_norm(x).to(block.attention_dtype))
+            x = merged.tokens
         kept = added + read if read and block is blocks[-1] else None
-        x = block.finish(x[:, :kept], block.attend(block.project(x), queries=kept))
-    return x[:, :added], x[:, added:]
+        x = block.finish(x[:, :kept], block.attend(block.project(x), merged.mask if merged else None, kept))
+    return x[:, :added], merged.spread(x) if merged and not read else x[:, added:]
+
+
+def _merges(parts: Parts, tokens: int) -> bool:
+    """Only int8 trades exactness for speed. A method's hooks get the tokens that they were trained on."""
+    return parts.precision == torch.int8 and tokens >= FEWEST_PATCHES and not parts.hooks.are_any
 
 
 class ClipViT:
     def __init__(self, visual: VisionTransformer, parts: Parts) -> None:
         self.visual, self.hooks, self.tokens = visual, parts.hooks, len(visual.positional_embedding)
+        self.merges = _merges(parts, self.tokens)
         self.embed = _PatchEmbedding(visual.conv1, parts)
         self.blocks = [Block.of_open_clip(*each, parts) for each in enumerate(visual.transformer.resblocks)]
 
@@ -49,7 +61,7 @@ class ClipViT:
         x = torch.cat([visual.class_embedding.expand(len(x), 1, -1), x], dim=1)
         if 0 in tokens:  # they are inputs as the patches are
             tokens[0] = Tokens(visual.ln_pre(tokens[0].values))
-        added, x = _through(self.blocks, visual.ln_pre(x + visual.positional_embedding), tokens, read=1)
+        added, x = _through(self.blocks, visual.ln_pre(x + visual.positional_embedding), tokens, 1, self.merges)
         feature = visual.ln_post(x[:, 0]) @ visual.proj
         if not self.hooks.readers:
             return feature
@@ -62,12 +74,13 @@ class SigLipViT:
 
     def __init__(self, trunk: Any, parts: Parts) -> None:
         self.trunk, self.hooks, self.tokens = trunk, parts.hooks, trunk.pos_embed.shape[1]
+        self.merges = _merges(parts, self.tokens)
         self.embed = _PatchEmbedding(trunk.patch_embed.proj, parts)
         self.blocks = [Block.of_timm(*each, parts) for each in enumerate(trunk.blocks)]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         x = self.embed(pixels) + self.trunk.pos_embed
-        added, x = _through(self.blocks, x, self.hooks.tokens(len(self.blocks)), read=None)
+        added, x = _through(self.blocks, x, self.hooks.tokens(len(self.blocks)), None, self.merges)
         feature = self._pool(self.trunk.norm(x))
         if not self.hooks.readers:
             return feature

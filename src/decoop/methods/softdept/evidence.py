@@ -89,6 +89,11 @@ class Evidence:
         spread = (squares + HALF_TRUST_SHOTS) / (base.counts - 1 + HALF_TRUST_SHOTS)
         self.spread = functional.pad(spread.log(), new)
 
+    def hubness(self, base: Summary) -> Tensor:
+        """[classes]: a new name's logit for the base class that suits it best, plus that for the mean base name."""
+        names = self.names[self.num_base :]
+        return functional.pad((base.means @ names.T).amax(dim=0) + names @ base.texts.mean(dim=0), (self.num_base, 0))
+
     def terms(self, features: Tensor) -> Terms:
         whitened = (features - self.centre) @ self.whitener
         name = features @ self.names.T

@@ -13,20 +13,31 @@ from dataclasses import replace
 from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
 from decoop.backbone.clip import Backbone
+from decoop.backbone.embedding.augmentation import TURNS
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.methods.softdept.batch import plain_in_parts, refine
 from decoop.methods.softdept.copies import distinct
 from decoop.methods.softdept.episodes import Episode, accuracy, fit_weights, rehearse
-from decoop.methods.softdept.evidence import Evidence, Summary
+from decoop.methods.softdept.evidence import Evidence, Summary, Terms
 from decoop.methods.softdept.unnamed import Unnamed
 from decoop.methods.zeroshot import ZeroShot
 from decoop.training.data import TrainingData
-from decoop.training.method import OMIT_DEFAULT, Method, MethodOptions, Pass, Prediction, Scorer, with_tunings
+from decoop.training.method import (
+    OMIT_DEFAULT,
+    Method,
+    MethodOptions,
+    Pass,
+    Prediction,
+    Scorer,
+    with_detail,
+    with_tunings,
+)
 from decoop.training.shots import Shots
 from decoop.training.vectors import first
 
@@ -34,6 +45,8 @@ from decoop.training.vectors import first
 PRIOR = (0.90, 8.51, -0.36, -2.61, -0.72, 18.56, 2.76, -5.43)
 # An adapted tower is right more often than weights from the frozen one expect. They grow with its gain in rehearsal.
 GROWTH_PER_GAIN, MOST_GROWTH = 3.0, 0.5
+# With an adapted tower, new names that are near the base classes take too many images. This is in units of `name`.
+HUB_PENALTY = 0.15
 
 
 class SoftDePt(Method):
@@ -43,6 +56,8 @@ class SoftDePt(Method):
     weights: Tensor  # [terms]
     unnamed: Unnamed | None = None
     tuned: Method | None = None  # whose towers give the features of images and names
+    views: int = 1
+    hub_penalty: float = 0.0
 
     uses_template = True
     any_backbone = True
@@ -50,22 +65,27 @@ class SoftDePt(Method):
     class Options(MethodOptions):
         transductive: bool = False  # also learn from the unlabelled test batch
         tuned: Annotated[str, OMIT_DEFAULT] = ""
+        views: Annotated[int, OMIT_DEFAULT] = Field(1, ge=1, le=len(TURNS))  # averaged: mirrored, and then turned
 
     @classmethod
     def fit(cls, data: TrainingData, options: Options) -> Method:
         if not data.classes.base:
             if options.transductive:
                 raise DecoopError("Transductive SoftDePt needs images of at least one class.")
+            if options.views > 1:
+                raise DecoopError("TRAINER.SOFTDEPT.VIEWS needs images of at least one class.")
             return ZeroShot((data.template,))
-        return fit(
+        is_viewed = options.views > 1 and not options.tuned  # `fit_around` views them through its own tower
+        method = fit(
             data.clip,
-            data.shots,
+            replace(data.shots, features=_viewed(data.shots, data.clip, options.views)) if is_viewed else data.shots,
             data.classes,
             template=data.template,
             transductive=options.transductive,
             seed=data.seed,
             unnamed=Unnamed.of(data) if data.unnamed else None,
         )
+        return replace(method, views=options.views, hub_penalty=0.0 if data.shots.frozen is None else HUB_PENALTY)
 
     @classmethod
     def fit_around(cls, tuned: Method, data: TrainingData, options: Options) -> Method:
@@ -77,17 +97,20 @@ class SoftDePt(Method):
                 f"SoftDePt takes only the features of images and names from its TUNED method, and "
                 f"{type(tuned).__name__} gives none of its own. DePt can go around any method."
             )
-        features = data.shots.features if clip.images is data.clip.images else first(data.shots.encoded(clip))
+        is_same = clip.images is data.clip.images and options.views == 1
+        features = data.shots.features if is_same else _viewed(data.shots, clip, options.views)
         features, labels = features.float().cpu(), data.shots.labels.cpu()
         keep, texts = distinct(features, labels), tuned.name_features(clip, data.template, data.classes.base)
         return replace(plain, base=Summary.of(features[keep], labels[keep], texts.detach().float().cpu()), tuned=tuned)
 
     @classmethod
     def title(cls, options: Options) -> str:
-        return f"{cls.__name__} (transductive)" if options.transductive else cls.__name__
+        title = f"{cls.__name__} (transductive)" if options.transductive else cls.__name__
+        return with_detail(title, f"{options.views} views") if options.views > 1 else title
 
     def image_passes(self, clip: Backbone) -> list[Pass]:
-        return [Pass(with_tunings(self.tuned, clip) if self.tuned else clip)]
+        tower = with_tunings(self.tuned, clip) if self.tuned else clip
+        return [Pass(tower, turn) for turn in TURNS[: self.views]]  # each has its own cache, which other counts share
 
     def name_features(self, clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
         if self.tuned:
@@ -111,7 +134,7 @@ class SoftDePt(Method):
             return logits(images)[:, offered].log_softmax(dim=1)
 
         def score(features: Tensor) -> Prediction:
-            images = first(features).float().cpu()
+            images = _mean_of_views(features, self.views).float().cpu()
             if self.transductive:
                 anchors = evidence.means[offered]
                 start = plain_in_parts(plain, images, len(anchors))
@@ -128,7 +151,8 @@ class SoftDePt(Method):
         if self.unnamed:
             return self.unnamed.logits(base, new_texts, scale, self.weights)
         evidence = Evidence(base, new_texts, scale)
-        return evidence, lambda images: evidence.terms(images).logits(self.weights)
+        penalty = self.hub_penalty * self.weights[Terms._fields.index("name")].cpu() * evidence.hubness(base)
+        return evidence, lambda images: evidence.terms(images).logits(self.weights) - penalty
 
 
 def fit(
@@ -178,6 +202,17 @@ def rehearsed_weights(
     weights = fit_weights(episodes, mean, deviation=mean.abs())  # each is known to within its own size
     gain = 0.0 if adapted is None else accuracy(episodes_of(adapted), weights) - accuracy(episodes, weights)
     return weights * (1 + min(max(GROWTH_PER_GAIN * gain, 0), MOST_GROWTH))
+
+
+def _viewed(shots: Shots, clip: Backbone, views: int) -> Tensor:
+    return _mean_of_views(torch.stack([first(shots.encoded(clip, turn)) for turn in TURNS[:views]], dim=1), views)
+
+
+def _mean_of_views(features: Tensor, views: int) -> Tensor:
+    """[images, views * vectors, dim] -> [images, dim], of each view's first vector."""
+    if views == 1:
+        return first(features)
+    return functional.normalize(features.unflatten(1, (views, -1))[:, :, 0].sum(dim=1), dim=1)
 
 
 def _encode(clip: Backbone, template: str, names: tuple[str, ...]) -> Tensor:
