@@ -123,6 +123,15 @@ def test_the_odds_between_two_classes_do_not_depend_on_the_other_names(world, ba
     assert_close(world.predict(model, features, classes).log_probs, expected, atol=1e-4, rtol=0)
 
 
+def test_the_hub_penalty_falls_on_a_new_name_that_is_near_the_base_classes(world):
+    world.texts[8] = F.normalize(world.texts[:8].mean(dim=0) + world.texts[0], dim=0)
+    plain, (images, _) = world.fit(), world.batch(2)
+    before, after = (world.predict(own, images).log_probs for own in (plain, replace(plain, hub_penalty=0.15)))
+    change = after - before - (after - before)[:, :1]
+    assert_close(change[:, :8], torch.zeros(len(images), 8), atol=1e-3, rtol=0)
+    assert (change.argmin(dim=1) == 8).all()
+
+
 def test_only_the_transductive_variant_looks_at_other_images(world):
     plain, (features, _) = world.fit(), world.batch()
     transductive = replace(plain, transductive=True)

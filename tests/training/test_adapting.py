@@ -13,7 +13,7 @@ from decoop.backbone.towers.image import ImageTower
 from decoop.errors import DecoopError
 from decoop.inputs.classes import Classes
 from decoop.inputs.reading import Reading
-from decoop.methods.softdept.method import SoftDePt, rehearsed_weights
+from decoop.methods.softdept.method import HUB_PENALTY, SoftDePt, rehearsed_weights
 from decoop.model.model import Model
 from decoop.training.adaptation import Adaptation, adapt, layer_norms, tune_norms
 from decoop.training.data import TrainingData
@@ -95,6 +95,7 @@ def test_softdept_rehearses_on_features_from_before_the_tuning(data):
     frozen, adapted = (SoftDePt.fit(own, SoftDePt.Options()) for own in (data, adapt(data, SHORT)))
     torch.testing.assert_close(*(F.normalize(own.weights, dim=0) for own in (adapted, frozen)))
     assert not torch.allclose(adapted.base.means, frozen.base.means, atol=1e-2)
+    assert (adapted.hub_penalty, frozen.hub_penalty) == (HUB_PENALTY, 0)
 
 
 @pytest.mark.parametrize(
