@@ -116,7 +116,7 @@ def test_a_torch_without_the_private_operators_gives_the_same(tiny, monkeypatch,
         Prompts(usual, AWKWARD, 4)(contexts),
     )
     with monkeypatch.context() as patch:
-        patch.setattr(linear, "_packed_product", operator)
+        patch.setattr(linear, "_onednn_product", operator)
         patch.setattr(linear, "can_pack", linear.can_pack.__wrapped__)
         unpacked = backbone_of(tiny, usual.model, usual.tokenizer)
         torch.testing.assert_close(

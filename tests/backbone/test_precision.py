@@ -85,7 +85,7 @@ def test_packed_weights_give_torchs_outputs_and_gradients(monkeypatch, dtype, ac
     if not linear.can_pack(dtype):  # then all but oneDNN's two operators is tested
         monkeypatch.setattr(linear, "can_pack", lambda _: True)
         monkeypatch.setattr(linear, "_packed", lambda weight: weight)
-        monkeypatch.setattr(linear, "_packed_product", lambda *args: ACTIVATIONS[args[3]].function(F.linear(*args[:3])))
+        monkeypatch.setattr(linear, "_onednn_product", lambda *args: ACTIVATIONS[args[3]].function(F.linear(*args[:3])))
     monkeypatch.setattr(linear, "_packing_pays", lambda _: True)
     x, weight, bias = normal(2, 5, 64).requires_grad_(), normal(96, 64, seed=1) / 8, normal(96)
     layer, tolerance = FrozenLinear(weight, bias, dtype, scale=2), 0.02 if dtype == torch.bfloat16 else 1e-5
@@ -93,6 +93,19 @@ def test_packed_weights_give_torchs_outputs_and_gradients(monkeypatch, dtype, ac
     assert layer.packs and found.dtype == dtype
     assert error(found, wanted) < tolerance and error(layer(x.detach(), activation), wanted) < tolerance
     assert error(*(torch.autograd.grad(y.float().square().sum(), x)[0] for y in (found, wanted))) < tolerance
+
+
+@pytest.mark.skipif(not linear.can_pack(torch.float32), reason="this torch lacks oneDNN's product")
+@pytest.mark.parametrize("shape", [(1, 48), (3, 5, 48)])
+def test_a_trained_layer_gives_torchs_outputs_and_gradients(monkeypatch, shape):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    inputs = [own.requires_grad_() for own in (normal(*shape), normal(20, 48, seed=1) / 7, normal(20, seed=2))]
+    found, wanted = linear.trained_product(*inputs), F.linear(*inputs)
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (found, wanted)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(*inputs).sum(), inputs) for f in (linear.trained_product, F.linear))
+    )
 
 
 @needs_int8

@@ -48,6 +48,19 @@ def test_steps_equal_torchs_bit_for_bit(tiny_clip, name, torch_class, options):
             assert optimizer.tensors[f"optimizer.{number}.{key}"].equal(value)
 
 
+@pytest.mark.parametrize("options", [{"momentum": 0}, {"momentum": 0.9}, {"momentum": 0.9, "nesterov": True}])
+def test_fused_steps_equal_plain_ones_for_gradients_of_any_layout(monkeypatch, options):
+    start, *gradients = torch.randn(4, 20, 30, generator=torch.Generator().manual_seed(0))
+    ends = {}
+    for many in (1, 1000):
+        monkeypatch.setattr("decoop.training.optimizers.MANY_VALUES", many)
+        [group] = Optimizer([start.clone()], Recipe(1, 1, 1, "sgd", weight_decay=0.1, **options)).groups
+        for gradient in gradients:
+            group.step([gradient.T.contiguous().T], 0.1)
+        ends[group.is_fused] = group.parameters
+    torch.testing.assert_close(ends[True], ends[False])
+
+
 @given(st.integers(0, 1000), st.integers(3, 8000))
 def test_otsus_threshold_equals_scikit_images(seed, count):
     scores = np.random.default_rng(seed).beta(0.5, 0.5, count).astype(np.float32)

@@ -13,6 +13,8 @@ from torch.optim.sgd import sgd
 
 from decoop.training.recipe import Recipe
 
+MANY_VALUES = 10_000_000  # from which SGD waits for a CPU's memory, and is worth fusing into one pass
+
 
 class Group:
     """Parameters with their own values for some of the recipe's fields, as in `Group(tensors, lr=1e-5)`."""
@@ -56,6 +58,8 @@ class Optimizer:
 class _GroupOptimizer:
     def __init__(self, parameters: list[Tensor], recipe: Recipe) -> None:
         self.parameters, self.recipe = parameters, recipe
+        is_plain = all(own.is_cpu and own.is_contiguous() for own in parameters)
+        self.is_fused = is_plain and sum(map(Tensor.numel, parameters)) >= MANY_VALUES
         names = ["momentum_buffer"] if recipe.momentum else []
         if recipe.optimizer != "sgd":
             names = ["step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if recipe.optimizer == "amsgrad" else [])]
@@ -72,6 +76,8 @@ class _GroupOptimizer:
         if recipe.optimizer == "sgd":
             buffers: list[Any] = state.get("momentum_buffer", [])
             shared |= {"momentum": recipe.momentum, "dampening": 0.0, "nesterov": recipe.nesterov}
+            if self.is_fused:  # it walks through memory in order, whatever a tensor's layout
+                gradients, shared["fused"] = [own.contiguous() for own in gradients], True
             sgd(self.parameters, list(gradients), buffers, **shared)
         else:
             moments = state["exp_avg"], state["exp_avg_sq"], state.get("max_exp_avg_sq", [])

@@ -1,4 +1,4 @@
-"""A frozen linear layer, in the fastest form that its device has."""
+"""A linear layer, in the fastest form that its device has."""
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial
@@ -33,7 +33,7 @@ def _packed(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
 
 
-def _packed_product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *ACTIVATIONS[activation].fused)
 
 
@@ -44,10 +44,11 @@ def can_pack(dtype: torch.dtype) -> bool:
     bias, tolerance = weight[:, 0].clone(), max(1e-5, 2 * torch.finfo(dtype).eps)
     try:
         return all(
-            _packed_product(x, _packed(weight), bias, name)
+            _onednn_product(x, form, bias, name)
             .float()
             .allclose(activate(F.linear(x.float(), weight.float(), bias.float())), tolerance, tolerance)
             for name, (activate, _, _) in ACTIVATIONS.items()
+            for form in (_packed(weight), weight.T.contiguous().T)
         )
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -117,7 +118,7 @@ class FrozenLinear:
     def packed_product(self, x: Tensor, activation: str = "none") -> Tensor:
         if x.requires_grad:
             return ACTIVATIONS[activation].function(_PackedProduct.apply(x, self))
-        return _packed_product(x, self.packed, self.bias, activation)
+        return _onednn_product(x, self.packed, self.bias, activation)
 
 
 class _PackedProduct(torch.autograd.Function):
@@ -129,3 +130,27 @@ class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return ctx.layer.transposed.packed_product(gradient), None
+
+
+def trained_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`. In float32 with AVX-512, torch's own product can take twice as long as oneDNN's."""
+    has_avx512 = x.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if has_avx512 and x.dtype == torch.float32 and x.numel() and can_pack(x.dtype):
+        return _UnpackedProduct.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
+    return F.linear(x, weight, bias)
+
+
+class _UnpackedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn_product(x.detach(), weight.detach(), None if bias is None else bias.detach(), "none")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            trained_product(gradient, weight.T, None) if for_x else None,
+            trained_product(gradient.T, x.T, None) if for_weight else None,
+            gradient.sum(dim=0) if for_bias else None,
+        )

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear, cpu_has_bf16, unquantised
+from decoop.backbone.towers.linear import ACTIVATIONS, FrozenLinear, cpu_has_bf16, trained_product, unquantised
 from decoop.backbone.towers.tuning import Hooks
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -29,7 +28,7 @@ class TrainedLinear:
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
         x, weight = _scaled(x, self.scale), _as_matrix(self.weight).to(self.dtype)
         bias = None if self.bias is None else _scaled(self.bias, self.bias_scale).to(self.dtype)
-        return ACTIVATIONS[activation].function(F.linear(x.to(self.dtype), weight, bias))
+        return ACTIVATIONS[activation].function(trained_product(x.to(self.dtype), weight, bias))
 
 
 Linear = FrozenLinear | TrainedLinear
