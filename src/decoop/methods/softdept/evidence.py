@@ -90,9 +90,11 @@ class Evidence:
         self.spread = functional.pad(spread.log(), new)
 
     def hubness(self, base: Summary) -> Tensor:
-        """[classes]: a new name's logit for the base class that suits it best, plus that for the mean base name."""
-        names = self.names[self.num_base :]
-        return functional.pad((base.means @ names.T).amax(dim=0) + names @ base.texts.mean(dim=0), (self.num_base, 0))
+        """[classes]: how much nearer a new name is to the base images and names than a base name is. Needs two."""
+        logits = base.means @ self.names.T  # [base, classes]
+        nearest = logits.diagonal_scatter(logits.new_full([self.num_base], -torch.inf)).amax(dim=0)  # but its own
+        own, new = (nearest + self.names @ base.texts.mean(dim=0)).tensor_split([self.num_base])
+        return functional.pad(new - own.mean(), (self.num_base, 0))
 
     def terms(self, features: Tensor) -> Terms:
         whitened = (features - self.centre) @ self.whitener

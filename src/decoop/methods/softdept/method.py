@@ -151,7 +151,8 @@ class SoftDePt(Method):
         if self.unnamed:
             return self.unnamed.logits(base, new_texts, scale, self.weights)
         evidence = Evidence(base, new_texts, scale)
-        penalty = self.hub_penalty * self.weights[Terms._fields.index("name")].cpu() * evidence.hubness(base)
+        name_weight = Terms(*self.weights.cpu()).name
+        penalty = self.hub_penalty * name_weight * evidence.hubness(base) if self.hub_penalty else 0
         return evidence, lambda images: evidence.terms(images).logits(self.weights) - penalty
 
 
