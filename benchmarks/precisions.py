@@ -25,8 +25,8 @@ COLUMNS = ("Accuracy", "Labels changed", "Listed, accepted", "Unlisted, refused"
 
 @functools.cache
 def backbone(name: str) -> Backbone:
-    """It encodes each class's name once, for all trials."""
-    return precision.backbone_on(BACKBONE, "cpu", name).remembering({})
+    """bf16 is as by default, with names in float32. It encodes each class's name once, for all trials."""
+    return precision.backbone_on(BACKBONE, "cpu", name.replace("bf16", "auto")).remembering({})
 
 
 def embeddings(name: str, group: str, data: Path, work: Path) -> Group:

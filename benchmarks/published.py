@@ -185,7 +185,7 @@ def towers() -> Rows:
 def adapting(dataset: str, descriptions: str = "") -> Rows:
     metrics = "accuracy", "base", "new", "h", "openworld_auc", "ece"
     rows = [[IMAGE_SETS[dataset], *(HEADINGS[metric] for metric in metrics)]]
-    for method in ("SoftDePt", "SoftDePt (adapted)"):
+    for method in ("SoftDePt", "SoftDePt (adapted)", "SoftDePt (4 views, adapted)"):
         rows.append([method, *tower_cells(dataset, method, *metrics, descriptions=descriptions)])
     return rows
 

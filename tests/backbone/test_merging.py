@@ -35,7 +35,7 @@ def test_the_first_token_stays_alone():
 
 
 @pytest.mark.skipif(not cpu_has_int8(), reason="int8 runs on x86 alone")
-def test_only_int8_merges_and_only_small_patches_without_hooks(tiny, monkeypatch):
+def test_only_int8_merges_and_only_many_patches_without_hooks(tiny, monkeypatch):
     class Prompted(Tuning):
         def tokens_before(self, tower, block):
             return Tokens(torch.zeros(1, clip.width(tower))) if tower == "image" else None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 EXACT_DEPTH = 0.6  # the share of the blocks that see every patch
 MERGED_SHARE = 0.3  # of the patches
-FEWEST_PATCHES = 196  # large patches are too unlike each other
+FEWEST_PATCHES = 49  # as at ViT-B/32. Fewer have not been tried
 
 
 class Merged(NamedTuple):
