@@ -47,7 +47,7 @@ class ImageTower:
         """What the rounding of the features depends on."""
         kernels = [torch.cuda.get_device_name(self.device), torch.__version__] if self.device.type == "cuda" else []
         if self.device.type == "cpu" and self.precision != torch.float32:
-            kernels = [str(self.attention_dtype), CPU_ROUNDING]
+            kernels = [str(self.attention_dtype), str(CPU_ROUNDING)]
         return [str(self.precision), self.device.type, *kernels]
 
     def as_module(self) -> Any:
