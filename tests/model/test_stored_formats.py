@@ -61,6 +61,7 @@ def test_an_adapted_run_counts_as_finished_and_is_what_its_recipe_gives(train, r
     shutil.unpack_archive(SECOND / "eurosat.zip", root)  # a run knows its images by bytes, which differ between Pillows
     monkeypatch.setattr("decoop.model.model.adapt", partial(adapt, options=Adaptation(pull=0)))
     monkeypatch.setattr("decoop.methods.softdept.method.MOST_GROWTH", 0)
+    monkeypatch.setattr("decoop.methods.softdept.method.HUB_PENALTY", 0)
     shutil.copytree(tiny, "tiny")
     old, words = (
         shutil.copytree(SECOND / "run", tmp_path / "old"),
@@ -68,5 +69,5 @@ def test_an_adapted_run_counts_as_finished_and_is_what_its_recipe_gives(train, r
     )
     assert "finished already" in train("SoftDePt", "old", *words).out
     train("SoftDePt", "new", *words)
-    assert [read_run(run).record["settings"].get("ADAPTATION") for run in (old, tmp_path / "new")] == [None, 2]
+    assert [read_run(run).record["settings"].get("ADAPTATION") for run in (old, tmp_path / "new")] == [None, 3]
     np.testing.assert_allclose(*(read_run(run).outcomes().probability for run in (old, tmp_path / "new")), atol=1e-3)
