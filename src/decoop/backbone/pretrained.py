@@ -14,7 +14,7 @@ from decoop.backbone.loading import building, names
 from decoop.backbone.loading.tokenizer import load_tokenizer
 from decoop.backbone.loading.weights import find_weights
 from decoop.backbone.towers.image import ImageTower
-from decoop.backbone.towers.linear import FrozenLinear
+from decoop.backbone.towers.linear import FrozenLinear, unquantised
 from decoop.backbone.towers.other_text import OpenClipText, SigLipText, has_siglip_text
 from decoop.backbone.towers.parts import Parts
 from decoop.backbone.towers.text import TextTower, why_not_packable
@@ -39,7 +39,7 @@ class Pretrained:
     ) -> None:
         """By default the tokenizer is the one that `name` means, and the device is the one that `model` is on."""
         self.name, self.dtype, self._tokenizer = name, dtype, tokenizer
-        self.text_dtype = torch.float32 if exact_text or dtype == torch.int8 else dtype
+        self.text_dtype = torch.float32 if exact_text else unquantised(dtype)
         self._model = model.eval().requires_grad_(False)
         self._linears: dict[int, FrozenLinear] = {}
         self.logit_scale = float(model.logit_scale.exp())
